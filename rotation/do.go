@@ -1,0 +1,265 @@
+package rotation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// Do runs attempt against one endpoint after another until one gives a final
+// verdict, and returns that attempt's value and error. A call that gives up
+// returns an *Error. In mode Once, the first attempt that may have sent
+// anything is final, whatever its class.
+//
+// In mode Hedge, attempts run concurrently. Each must return soon after its
+// context ends; none outlives Do.
+//
+// If every endpoint is down for an hour, Do sends nothing of its own, waits
+// until ctx or the call timeout ends, and returns an *Error that wraps
+// ErrUnavailable. It returns that at once under FailFast, or when every
+// endpoint has refused its key.
+func Do[E comparable, T any](ctx context.Context, r *Rotor[E], call Call[E], attempt func(context.Context, E) (T, Verdict)) (T, error) {
+	c := &run[E, T]{rotor: r, call: call, attempt: attempt, runners: 1}
+	c.tries = c.firstTries[:0]
+	c.budget = 1 + min(r.cfg.MaxRetries, 2*len(r.list()))
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		deadline = time.Now().Add(r.cfg.Timeout.of(call.Heavy))
+	}
+	c.deadline = deadline
+	c.ctx, c.cancel = context.WithDeadline(ctx, deadline)
+	defer c.cancel()
+	r.budget.calls.Add(1)
+
+	c.loop(false)
+	c.hedges.Wait()
+
+	switch {
+	case c.final != nil:
+		return c.final.value, c.final.err
+	case c.held != nil:
+		return c.held.value, c.held.err
+	}
+	var none T
+	return none, c.giveUp()
+}
+
+// run is one call. Its runners are the caller's goroutine and one for each
+// hedge. All run the same loop, and the first final verdict ends them all.
+type run[E comparable, T any] struct {
+	rotor    *Rotor[E]
+	call     Call[E]
+	attempt  func(context.Context, E) (T, Verdict)
+	budget   int
+	deadline time.Time
+	ctx      context.Context
+	cancel   context.CancelFunc
+	hedges   sync.WaitGroup
+
+	mu         sync.Mutex
+	runners    int
+	tries      []try[E]
+	firstTries [1]try[E] // saves most calls an allocation
+	final      *result[T]
+	held       *result[T] // awaiting a second opinion
+	blocked    *health    // of an endpoint that the call could not wait for, or was waiting for
+}
+
+// try is the record of one attempt.
+type try[E comparable] struct {
+	member  *member[E]
+	source  source
+	hedge   bool
+	start   time.Time
+	timeout time.Duration
+
+	done    bool
+	took    time.Duration
+	verdict Verdict
+	again   time.Time // when the call may come back to this endpoint
+}
+
+type result[T any] struct {
+	value T
+	err   error
+	try   int
+}
+
+// loop is the only place that repeats an attempt.
+func (c *run[E, T]) loop(hedge bool) {
+	for {
+		i, t, ok := c.acquire(hedge)
+		if !ok {
+			return
+		}
+		value, v := c.send(i, &t)
+		if c.conclude(i, &t, value, v) {
+			return
+		}
+		hedge = false
+	}
+}
+
+// send makes one attempt, within its timeout.
+func (c *run[E, T]) send(i int, t *try[E]) (T, Verdict) {
+	ctx, cancel := context.WithTimeout(c.ctx, t.timeout)
+	defer cancel()
+	if timer := c.armHedge(i, t); timer != nil {
+		defer c.disarm(timer)
+	}
+	value, v := c.attempt(ctx, t.member.Target)
+	t.took = time.Since(t.start)
+	// An attempt cannot tell why its context ended, and only its own timeout is the endpoint's fault.
+	interrupted := v.Class == Timeout || v.Class == Connection || v.Class == Reset
+	if interrupted && (c.ended() != nil || c.rotor.ctx.Err() != nil) {
+		v.Class = Canceled
+	}
+	return value, v
+}
+
+// conclude records an attempt, and reports whether the call is over.
+func (c *run[E, T]) conclude(i int, t *try[E], value T, v Verdict) bool {
+	step := v.Class.policy().step
+	if c.call.Mode == Once && !v.NotSent {
+		step = finish
+	}
+
+	c.mu.Lock()
+	t.done, t.verdict = true, v
+	if step != finish {
+		tried, _ := c.triesOn(t.member)
+		t.again = t.start.Add(t.took + backoff(tried, v.Wait))
+	}
+	c.tries[i] = *t
+	var outvoted, overtaken []try[E]
+	switch {
+	case c.final != nil, v.Class == Canceled && (v.NotSent || c.call.Mode != Once):
+	case step == finish:
+		c.final = &result[T]{value, v.Err, i}
+		if v.Class.policy().blame == credit {
+			outvoted, overtaken = c.losers(i)
+		}
+	case step == consult && c.held != nil:
+		c.final = c.held
+	case step == consult:
+		c.held = &result[T]{value, v.Err, i}
+	}
+	over := c.final != nil
+	c.mu.Unlock()
+
+	c.learn(t, outvoted, overtaken)
+	c.rotor.emit(c.ctx, Event{
+		Type: Attempted, Endpoint: t.member.Name, Class: v.Class, Err: v.Err, Took: t.took,
+		Kind: c.call.Kind, Attempt: i + 1, Budget: c.budget, Hedge: t.hedge,
+	})
+	if over {
+		c.cancel()
+	}
+	return over
+}
+
+// losers lists the attempts that the winner has shown up: one whose unknown
+// error it contradicts, and those that began earlier and are still running.
+// The caller holds c.mu.
+func (c *run[E, T]) losers(winner int) (outvoted, overtaken []try[E]) {
+	for _, t := range c.tries[:winner] {
+		switch {
+		case !t.done:
+			overtaken = append(overtaken, t)
+		case t.verdict.Class == Unrecognized:
+			outvoted = append(outvoted, t)
+		}
+	}
+	return outvoted, overtaken
+}
+
+// fairTrial is the least time after which a timeout that was cut short for
+// the caller's sake is held against the endpoint.
+const fairTrial = time.Second
+
+// learn passes what an attempt has shown to the endpoints' records.
+func (c *run[E, T]) learn(t *try[E], outvoted, overtaken []try[E]) {
+	s := sample{Verdict: t.verdict, source: t.source, kind: c.call.Kind, start: t.start, took: t.took}
+	rushed := t.timeout < min(t.member.Timeout.of(c.call.Heavy), fairTrial) && t.took >= t.timeout
+	if rushed && s.Class.policy().blame != credit {
+		s.Class = Canceled
+	}
+	t.member.attempts.Add(1)
+	switch s.Class.policy().blame {
+	case strike, bench, deny:
+		t.member.failures.Add(1)
+	case credit:
+		if c.call.Mode == Hedge && !c.call.Cold {
+			c.rotor.latenciesOf(c.call.Kind).add(t.took)
+		}
+	case neutral, remember:
+	}
+	c.rotor.record(t.member, s)
+
+	for _, loser := range outvoted {
+		loser.member.failures.Add(1)
+		c.rotor.update(loser.member, true, func(h health, now time.Time) health {
+			if !h.usable() {
+				return h
+			}
+			return h.struck(now, loser.verdict, false)
+		})
+	}
+	for _, loser := range overtaken {
+		c.rotor.update(loser.member, true, health.lostRace)
+	}
+}
+
+// ended is c.ctx.Err, without the delay of the context's own timer.
+func (c *run[E, T]) ended() error {
+	if err := c.ctx.Err(); err != nil {
+		return err
+	}
+	if !time.Now().Before(c.deadline) {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
+// triesOn counts the call's attempts on m, and returns the last. The caller holds c.mu.
+func (c *run[E, T]) triesOn(m *member[E]) (n int, last *try[E]) {
+	for i := range c.tries {
+		if c.tries[i].member == m {
+			n, last = n+1, &c.tries[i]
+		}
+	}
+	return n, last
+}
+
+func (c *run[E, T]) giveUp() *Error {
+	e := &Error{Kind: c.call.Kind, Budget: c.budget, Class: Canceled, Stop: c.ended()}
+	late := errors.Is(e.Stop, context.DeadlineExceeded)
+	if late {
+		e.Class = Timeout
+	}
+	if c.blocked != nil {
+		if c.blocked.verdict.Err != nil {
+			e.Class, e.Cause = c.blocked.verdict.Class, c.blocked.verdict.Err
+		}
+		if e.Stop == nil {
+			e.Stop = ErrUnavailable
+		} else {
+			e.Stop = fmt.Errorf("%w: %w", ErrUnavailable, e.Stop)
+		}
+	}
+	for _, t := range c.tries {
+		a := Attempt{t.member.Name, t.verdict.Class, t.took, t.verdict.Err}
+		if a.Class != Canceled {
+			e.Class, e.Cause = a.Class, a.Err
+		} else if late {
+			a.Class = Timeout
+		}
+		e.Attempts = append(e.Attempts, a)
+	}
+	if c.rotor.ctx.Err() != nil {
+		e.Stop = ErrClosed
+	}
+	return e
+}

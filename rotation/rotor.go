@@ -1,0 +1,206 @@
+package rotation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/time/rate"
+)
+
+// Config holds what applies to all endpoints of a Rotor.
+type Config[E comparable] struct {
+	// MaxRetries caps the attempts after the first. A call gets
+	// min(MaxRetries, 2 × endpoints) of them, so 0 means one attempt.
+	MaxRetries int
+	// Timeout bounds a call whose context has no deadline.
+	Timeout Limits
+	// FailFast makes a call fail, not wait, when no endpoint can take it.
+	FailFast bool
+	// Probe is a cheap read that serves as the trial of an endpoint.
+	Probe func(context.Context, E) Verdict
+	// NetworkCheck, if set, runs when an outage begins. An error means that
+	// the fault is on this side.
+	NetworkCheck func(context.Context) error
+	// Hook, if set, sees every Event. It must be quick, and safe for concurrent use.
+	Hook func(context.Context, Event)
+	// Logger gets state changes, and failed attempts at debug level.
+	Logger zerolog.Logger
+}
+
+// Limits is a time limit for ordinary calls and one for heavy calls.
+type Limits struct{ Light, Heavy time.Duration }
+
+func (t Limits) of(heavy bool) time.Duration {
+	if heavy {
+		return t.Heavy
+	}
+	return t.Light
+}
+
+func (t Limits) valid() bool { return t.Light > 0 && t.Heavy > 0 }
+
+// Endpoint describes one place that calls can go.
+type Endpoint[E comparable] struct {
+	// Target is handed to each attempt, and identifies the endpoint.
+	Target E
+	// Name appears in errors, events and statuses.
+	Name string
+	// Timeout bounds one attempt.
+	Timeout Limits
+	// Domain is shared by endpoints that tend to fail together.
+	Domain string
+	// Tier keeps an endpoint unused while one of a lower tier can serve.
+	Tier int
+	// RateLimit is the most attempts a second; 0 means no limit.
+	RateLimit float64
+	// Reserved marks an endpoint that serves only special calls, so that its
+	// health neither starts nor ends an outage.
+	Reserved bool
+}
+
+// member is an endpoint with its record.
+type member[E comparable] struct {
+	Endpoint[E]
+	limiter *rate.Limiter          // nil without a RateLimit
+	health  atomic.Pointer[health] // written under Rotor.mu
+
+	attempts, failures atomic.Uint64
+
+	// Guarded by Rotor.mu.
+	checks   [persistence]time.Duration // the latest round trips of checks, newest first
+	probedAt time.Time
+}
+
+// Rotor chooses among endpoints of type E and keeps their health.
+// It is safe for concurrent use. Calls to a healthy endpoint take no shared lock.
+type Rotor[E comparable] struct {
+	cfg        Config[E]
+	ctx        context.Context // ends at Close
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+
+	members   atomic.Pointer[[]*member[E]]
+	changed   atomic.Pointer[chan struct{}] // closed, and replaced, to wake waiting calls
+	kinds     sync.Map                      // kind of call -> *latencies
+	budget    budget
+	waiting   atomic.Int64  // calls that no endpoint can take
+	fallen    atomic.Int64  // endpoints that calls have benched since the last success
+	turn      atomic.Uint64 // spreads second opinions over the list
+	roundTrip atomic.Int64  // of the latest check
+
+	mu        sync.Mutex
+	outage    *Outage
+	announced *Outage
+	nextProbe time.Time
+	events    []Event // waiting for unlock
+	flushing  bool
+}
+
+// New returns a Rotor over the endpoints, most preferred first.
+func New[E comparable](cfg Config[E], endpoints []Endpoint[E]) (*Rotor[E], error) {
+	switch {
+	case cfg.MaxRetries < 0:
+		return nil, fmt.Errorf("MaxRetries is %d: it must not be negative", cfg.MaxRetries)
+	case !cfg.Timeout.valid():
+		return nil, errors.New("the call Timeout must be positive")
+	case cfg.Probe == nil:
+		return nil, errors.New("a Probe is required")
+	}
+	r := &Rotor[E]{cfg: cfg}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.members.Store(new([]*member[E]))
+	r.changed.Store(new(make(chan struct{})))
+	if err := r.Replace(endpoints); err != nil {
+		r.cancel()
+		return nil, err
+	}
+	return r, nil
+}
+
+// Replace swaps the list. An endpoint whose description is unchanged keeps its
+// health, and attempts under way finish where they are.
+func (r *Rotor[E]) Replace(endpoints []Endpoint[E]) error {
+	if len(endpoints) == 0 {
+		return errors.New("no endpoints")
+	}
+	for _, e := range endpoints {
+		switch {
+		case !e.Timeout.valid():
+			return fmt.Errorf("endpoint %s: Timeout must be positive", e.Name)
+		case e.Tier < 0:
+			return fmt.Errorf("endpoint %s: Tier must not be negative", e.Name)
+		case !(e.RateLimit >= 0) || math.IsInf(e.RateLimit, 0):
+			return fmt.Errorf("endpoint %s: RateLimit must be a number, and not negative", e.Name)
+		}
+	}
+	r.mu.Lock()
+	defer r.unlock()
+	members := make([]*member[E], len(endpoints))
+	for i, e := range endpoints {
+		if members[i] = r.member(e.Target); members[i] == nil || members[i].Endpoint != e {
+			members[i] = newMember(e)
+		}
+	}
+	r.members.Store(&members)
+	r.reviewOutage(time.Now())
+	r.wake()
+	return nil
+}
+
+func newMember[E comparable](e Endpoint[E]) *member[E] {
+	m := &member[E]{Endpoint: e}
+	if e.RateLimit > 0 {
+		// A tenth of a second's worth, so that no second goes far over the limit.
+		m.limiter = rate.NewLimiter(rate.Limit(e.RateLimit), int(min(e.RateLimit/10, 1e6))+1)
+	}
+	m.health.Store(&health{state: Healthy, since: time.Now()})
+	return m
+}
+
+// Close fails waiting and later calls with ErrClosed, and ends the probes.
+func (r *Rotor[E]) Close() {
+	r.mu.Lock()
+	r.cancel()
+	r.wake()
+	r.mu.Unlock()
+	r.background.Wait()
+}
+
+func (r *Rotor[E]) list() []*member[E] { return *r.members.Load() }
+
+func (r *Rotor[E]) member(target E) *member[E] {
+	for _, m := range r.list() {
+		if m.Target == target {
+			return m
+		}
+	}
+	return nil
+}
+
+// spawn runs f in the background, unless the Rotor is closed. The caller holds mu.
+func (r *Rotor[E]) spawn(f func()) {
+	if r.ctx.Err() == nil {
+		r.background.Go(f)
+	}
+}
+
+func (r *Rotor[E]) wake() {
+	close(*r.changed.Swap(new(make(chan struct{}))))
+}
+
+// sleep returns when until comes, changed is closed or ctx ends.
+func sleep(ctx context.Context, until time.Time, changed <-chan struct{}) {
+	timer := time.NewTimer(time.Until(until))
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-changed:
+	case <-ctx.Done():
+	}
+}
