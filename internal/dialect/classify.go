@@ -1,0 +1,134 @@
+package dialect
+
+import (
+	"bytes"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// Failure is a reply that is not a result, with what is known of its request.
+type Failure struct {
+	Status int
+	Error  *jsonrpc.Error // nil if the body held none
+	Body   []byte         // read only when Error is nil
+	Method string
+	Target Target
+}
+
+// Judgment is what a Failure means.
+type Judgment struct {
+	Class rotation.Class
+	// Doubt marks an answer that a write which succeeded could also get.
+	Doubt bool
+	// Wait is how long the reply's words ask us to wait.
+	Wait time.Duration
+}
+
+// rule matches one kind of reply, by its words or by its code.
+type rule struct {
+	class rotation.Class
+	words *regexp.Regexp
+	codes []int
+	// only, if set, must hold as well.
+	only  func(Failure, string) bool
+	doubt bool
+}
+
+// words matches any of the phrases, in text that normalize has prepared.
+func words(phrases ...string) *regexp.Regexp {
+	return regexp.MustCompile(`\b(?:` + strings.Join(phrases, "|") + `)`)
+}
+
+// maxEvidence bounds the text that rules read.
+const maxEvidence = 2048
+
+// Classify applies the dialect's rules in order. The status decides only what
+// the words do not: every class is seen at several statuses.
+func (d *Dialect) Classify(f Failure) Judgment {
+	var said string
+	code := 0
+	switch {
+	case f.Error != nil:
+		code = f.Error.Code
+		said = clip(f.Error.Message) + " " + clip(string(f.Error.Data))
+	case f.Status/100 != 3 && !isPage(f.Body):
+		said = clip(string(f.Body))
+	}
+	text := normalize(said)
+	for _, r := range d.rules {
+		matched := r.words != nil && r.words.MatchString(text) || slices.Contains(r.codes, code)
+		// Only a node can answer, or vouch for a write, and a node speaks JSON-RPC.
+		if matched && (f.Error != nil || !r.class.Final()) && (r.only == nil || r.only(f, text)) {
+			return Judgment{r.class, r.doubt, waitHint(r.class, said)}
+		}
+	}
+	return Judgment{Class: byStatus(f, code)}
+}
+
+func byStatus(f Failure, code int) rotation.Class {
+	// Gateways also put the status that they mean in the error's code.
+	for _, status := range []int{code, f.Status} {
+		switch status {
+		case http.StatusUnauthorized, http.StatusForbidden, http.StatusUnavailableForLegalReasons:
+			return rotation.Auth
+		case http.StatusPaymentRequired:
+			return rotation.Quota
+		case http.StatusTooManyRequests:
+			return rotation.RateLimit
+		case http.StatusRequestEntityTooLarge:
+			return rotation.TooLarge
+		}
+	}
+	const internalError = -32603
+	if f.Error == nil || code == internalError || code/100 == 5 ||
+		f.Status >= 500 || f.Status/100 == 3 || f.Status == http.StatusRequestTimeout {
+		return rotation.Server
+	}
+	return rotation.Unrecognized
+}
+
+// isPage reports markup or broken JSON, whose words could be about anything.
+func isPage(body []byte) bool {
+	body = bytes.TrimLeft(body, " \t\r\n\uFEFF")
+	return len(body) > 0 && bytes.ContainsAny(body[:1], "<{[")
+}
+
+func clip(s string) string { return s[:min(len(s), maxEvidence)] }
+
+var (
+	link     = regexp.MustCompile(`https?://[^\s"]+`)
+	wordJoin = regexp.MustCompile(`([a-z])([A-Z][a-z])`)
+	spacing  = regexp.MustCompile(`[\s_-]+`)
+)
+
+// normalize makes "NonceTooLow", "NONCE_TOO_LOW" and "nonce too low" one text.
+// Links go, as their paths name topics that the error is not about.
+func normalize(s string) string {
+	s = wordJoin.ReplaceAllString(link.ReplaceAllString(s, " "), "$1 $2")
+	return strings.TrimSpace(spacing.ReplaceAllString(strings.ToLower(s), " "))
+}
+
+var hint = regexp.MustCompile(`(?i)(?:(?:retry|again)[ _-]?(?:in|after)|backoff_seconds)\W{1,4}([0-9.]+)([0-9.µhms]*)`)
+
+// waitHint reads "retry in 10m0s", "try again after 2 seconds" and their kin.
+func waitHint(class rotation.Class, said string) time.Duration {
+	if class != rotation.RateLimit {
+		return 0
+	}
+	match := hint.FindStringSubmatch(strings.NewReplacer(" millis", "ms ", " ms", "ms", " min", "m ").Replace(said))
+	if match == nil {
+		return 0
+	}
+	if wait, err := time.ParseDuration(strings.TrimRight(match[1]+match[2], ".")); err == nil {
+		return wait
+	}
+	seconds, _ := strconv.ParseFloat(strings.TrimRight(match[1], "."), 64)
+	return time.Duration(min(seconds, 1e6) * float64(time.Second))
+}

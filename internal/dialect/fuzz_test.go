@@ -1,0 +1,38 @@
+package dialect_test
+
+import (
+	"testing"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+func FuzzClassify(f *testing.F) {
+	f.Add("rate limit, retry in 1m3.5s", -32005, 429)
+	f.Add("block height is 5 but requested was 99999999999999999999999", 3, 200)
+	f.Fuzz(func(t *testing.T, said string, code, status int) {
+		if j := dialect.Ethereum.Classify(dialect.Failure{Status: status, Body: []byte(said)}); j.Class.Final() || j.Wait < 0 {
+			t.Fatalf("a body that is not JSON-RPC gave %+v", j)
+		}
+		revert := &jsonrpc.Error{Code: code, Message: "execution reverted: " + said}
+		if j := dialect.Ethereum.Classify(dialect.Failure{Status: status, Error: revert}); j.Class != rotation.Answer {
+			t.Fatalf("a revert gave %+v", j)
+		}
+	})
+}
+
+func FuzzTarget(f *testing.F) {
+	f.Add([]byte(`[{"fromBlock":"0x1","toBlock":"latest"},{"blockNumber":"0x2"}]`))
+	f.Fuzz(func(t *testing.T, params []byte) {
+		for _, name := range []string{"eth_getLogs", "eth_call"} {
+			m, _ := dialect.Ethereum.Method(name)
+			if m.Target(params).At != dialect.AtLatest {
+				continue
+			}
+			if pinned, err := m.WithBlock(params, 7); err == nil && m.Target(pinned).Number != 7 {
+				t.Fatalf("%s was pinned as %s", params, pinned)
+			}
+		}
+	})
+}

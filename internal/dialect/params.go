@@ -1,0 +1,148 @@
+package dialect
+
+import (
+	"errors"
+	"math/big"
+	"strconv"
+	"strings"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/ethereum/go-ethereum/crypto"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+)
+
+// At says how a call names its block.
+type At uint8
+
+// The ways to name a block.
+const (
+	AtNone    At = iota // it names none
+	AtLatest            // the newest
+	AtPending           // the one that this node is building
+	AtNumber            // Target.Number
+	AtTag               // Target.Tag, such as "finalized"
+	AtOther             // a hash, or the first block
+)
+
+// Target is the block that a call reads: for a range, its last.
+type Target struct {
+	At     At
+	Number uint64
+	Tag    string
+	// First is the oldest block that it reads, if Numbered.
+	First    uint64
+	Numbered bool
+}
+
+// Reversed reports a range that ends before it begins.
+func (t Target) Reversed() bool { return t.At == AtNumber && t.First > t.Number }
+
+// Target finds the block that a call reads.
+func (m *Method) Target(params []byte) Target {
+	switch {
+	case m.Latest:
+		return Target{At: AtLatest}
+	case m.Block == 0:
+		return Target{}
+	}
+	param := jsonrpc.Param(params, m.Block-1)
+	if !m.Range {
+		return targetOf(param)
+	}
+	if !jsonrpc.IsNull(jsonrpc.Field(param, "blockHash")) {
+		return Target{At: AtOther}
+	}
+	from, to := targetOf(jsonrpc.Field(param, "fromBlock")), targetOf(jsonrpc.Field(param, "toBlock"))
+	to.First, to.Numbered = from.First, from.Numbered
+	return to
+}
+
+func targetOf(param []byte) Target {
+	if len(param) > 0 && param[0] == '{' {
+		if param = jsonrpc.Field(param, "blockNumber"); param == nil {
+			return Target{At: AtOther}
+		}
+	}
+	switch string(param) {
+	case "", "null", `"latest"`:
+		return Target{At: AtLatest}
+	case `"pending"`:
+		return Target{At: AtPending}
+	case `"safe"`, `"finalized"`:
+		return Target{At: AtTag, Tag: jsonrpc.String(param)}
+	case `"earliest"`:
+		return Target{At: AtOther, Numbered: true}
+	}
+	const hashLength = len(`"0x"`) + 2*common.HashLength
+	if n, ok := Quantity(param); ok && len(param) < hashLength {
+		return Target{At: AtNumber, Number: n, First: n, Numbered: true}
+	}
+	return Target{At: AtOther}
+}
+
+// WithBlock returns params with the call's block, or the last of its range, set to n.
+func (m *Method) WithBlock(params []byte, n uint64) ([]byte, error) {
+	block := jsontext.Value(strconv.Quote(hexutil.EncodeUint64(n)))
+	return jsonrpc.EditParam(params, m.Block-1, func(param jsontext.Value) (jsontext.Value, error) {
+		if !m.Range {
+			return block, nil
+		}
+		filter := map[string]jsontext.Value{}
+		if err := json.Unmarshal(param, &filter); err != nil || filter == nil {
+			return nil, errors.New("the filter is not an object")
+		}
+		if targetOf(filter["fromBlock"]) == targetOf(filter["toBlock"]) {
+			filter["fromBlock"] = block
+		}
+		filter["toBlock"] = block
+		return json.Marshal(filter, json.Deterministic(true))
+	})
+}
+
+// Quantity reads a hexadecimal number. It allows the leading zeros that some nodes write.
+func Quantity(value []byte) (uint64, bool) {
+	digits, ok := strings.CutPrefix(jsonrpc.String(value), "0x")
+	n, err := strconv.ParseUint(digits, 16, 64)
+	return n, ok && err == nil
+}
+
+// Hash reads a hash.
+func Hash(value []byte) (h common.Hash, ok bool) {
+	if h.UnmarshalJSON(value) != nil {
+		return common.Hash{}, false
+	}
+	return h, true
+}
+
+// Signed is a signed transaction on its way out.
+type Signed struct {
+	Hash common.Hash
+	// Tx is nil for a type that go-ethereum does not know. Hash is then the
+	// usual one, which that chain may not use.
+	Tx *types.Transaction
+}
+
+// SignedIn reads the transaction that a write carries, if it carries one.
+func (m *Method) SignedIn(params []byte) *Signed {
+	var raw hexutil.Bytes
+	if !m.Signed || raw.UnmarshalJSON(jsonrpc.Param(params, 0)) != nil || len(raw) == 0 {
+		return nil
+	}
+	if tx := new(types.Transaction); tx.UnmarshalBinary(raw) == nil {
+		return &Signed{Hash: tx.Hash(), Tx: tx}
+	}
+	return &Signed{Hash: crypto.Keccak256Hash(raw)}
+}
+
+// Chain is the chain that the transaction was signed for, or nil if it names none.
+func (s *Signed) Chain() *big.Int {
+	if s == nil || s.Tx == nil || !s.Tx.Protected() {
+		return nil
+	}
+	return s.Tx.ChainId()
+}

@@ -1,0 +1,127 @@
+// Package endpoint reads lists of URLs, and names URLs without their secrets.
+package endpoint
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Limits on a list.
+const (
+	MaxEndpoints = 1000
+	MaxListBytes = 4 << 20
+)
+
+// ParseList reads URLs as people write them: parted by commas, semicolons,
+// bars, spaces or lines, with or without quotes, brackets, list dashes and
+// comments. Repeats are dropped. An error names the entry by its position only.
+func ParseList(list string) ([]*url.URL, error) {
+	if len(list) > MaxListBytes {
+		return nil, fmt.Errorf("the URL list is over the limit of %d MiB", MaxListBytes>>20)
+	}
+	var (
+		urls  []*url.URL
+		seen  = map[string]bool{}
+		entry int
+	)
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(list), "\n")
+	for i, line := range lines {
+		for word := range strings.FieldsFuncSeq(line, separates) {
+			if strings.HasPrefix(word, "#") || strings.HasPrefix(word, "//") {
+				break
+			}
+			if word = unwrap(word); word == "" || word == "-" {
+				continue
+			}
+			entry++
+			u, err := Parse(word)
+			if err != nil {
+				return nil, fmt.Errorf("URL list: entry %d (line %d) %w", entry, i+1, err)
+			}
+			if key := u.String(); !seen[key] {
+				seen[key] = true
+				urls = append(urls, u)
+			}
+			if len(urls) > MaxEndpoints {
+				return nil, fmt.Errorf("the URL list is over the limit of %d endpoints", MaxEndpoints)
+			}
+		}
+	}
+	return urls, nil
+}
+
+func separates(r rune) bool {
+	// Cf covers the byte order mark, and the zero-width spaces that come with pasted text.
+	return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) || strings.ContainsRune(",;|\"`“”‘’<>", r)
+}
+
+// unwrap strips the marks that can also be part of a URL, so only from its ends.
+func unwrap(word string) string {
+	word = strings.TrimLeft(word, "['")
+	if strings.Count(word, "]") > strings.Count(word, "[") {
+		word = strings.TrimSuffix(word, "]")
+	}
+	return strings.TrimRight(word, "'")
+}
+
+// Parse reads one URL into a canonical form. Its error completes a sentence
+// about the URL, and quotes none of it: url.Parse's own errors quote it all.
+func Parse(raw string) (*url.URL, error) {
+	scheme, _, ok := strings.Cut(raw, "://")
+	switch scheme = strings.ToLower(scheme); {
+	case !utf8.ValidString(raw) || strings.ContainsFunc(raw, unicode.IsControl):
+		return nil, errors.New("holds control characters, or is not UTF-8 text")
+	case strings.Contains(raw, "${") || strings.Contains(raw, "/$"):
+		return nil, errors.New("holds a $VARIABLE that was not expanded")
+	case !ok:
+		return nil, errors.New("has no scheme: start it with http:// or https:// (inside a URL, write a comma as %2C)")
+	case strings.Contains(scheme, "="):
+		return nil, errors.New("starts with NAME=: give the URL alone")
+	case scheme == "ws" || scheme == "wss":
+		return nil, errors.New("is a WebSocket URL: use its http:// or https:// form")
+	case scheme != "http" && scheme != "https":
+		return nil, errors.New("has a scheme other than http or https")
+	}
+	u, err := url.Parse(raw)
+	if _, bad := errors.AsType[url.EscapeError](err); bad {
+		return nil, errors.New("has an invalid % escape")
+	}
+	if err != nil || strings.Contains(u.Fragment, "@") {
+		return nil, errors.New("has an invalid host or port (in a password, write # / ? as %23 %2F %3F)")
+	}
+	if u.Hostname() == "" {
+		return nil, errors.New("has no host")
+	}
+	if port, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || port == 0) {
+		return nil, errors.New("has a port outside 1 to 65535")
+	}
+	u.Host = strings.TrimSuffix(strings.ToLower(u.Host), ":"+defaultPort(u))
+	u.Fragment, u.RawFragment = "", ""
+	if u.Path == "" {
+		u.Path = "/"
+	}
+	return u, nil
+}
+
+// Secure reports whether the URL uses TLS.
+func Secure(u *url.URL) bool { return u.Scheme == "https" || u.Scheme == "wss" }
+
+func defaultPort(u *url.URL) string {
+	if Secure(u) {
+		return "443"
+	}
+	return "80"
+}
+
+// Port is the URL's port, or its scheme's.
+func Port(u *url.URL) string {
+	if port := u.Port(); port != "" {
+		return port
+	}
+	return defaultPort(u)
+}

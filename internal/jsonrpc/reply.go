@@ -1,0 +1,139 @@
+package jsonrpc
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Reply is one reply. Its slices are parts of the body that it was read from.
+type Reply struct {
+	ID     []byte
+	Result []byte // nil if absent
+	Error  *Error // can stand beside a Result
+}
+
+// Error is a JSON-RPC error.
+type Error struct {
+	Code    int            `json:"code"`
+	Message string         `json:"message"`
+	Data    jsontext.Value `json:"data,omitzero"`
+}
+
+// Number returns the reply's id, if it is one that we could have sent.
+// Some gateways return it as a string.
+func (r *Reply) Number() (uint64, bool) {
+	n, err := strconv.ParseUint(string(bytes.Trim(r.ID, `"`)), 10, 64)
+	return n, err == nil
+}
+
+var (
+	errNotObject = errors.New("not a JSON object")
+	errTrailing  = errors.New("data after the reply")
+	errTooMany   = errors.New("far more replies than calls")
+)
+
+// ParseReplies reads a body that holds one reply, or an array of at most limit.
+func ParseReplies(body []byte, limit int) (replies []Reply, array bool, err error) {
+	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
+	scan(body, func(dec *jsontext.Decoder) {
+		if array = dec.PeekKind() == '['; array {
+			replies, err = readArray(dec, body, limit)
+		} else {
+			replies = make([]Reply, 1)
+			err = readReply(dec, body, &replies[0])
+		}
+		if err != nil {
+			return
+		}
+		if _, end := dec.ReadToken(); !errors.Is(end, io.EOF) {
+			err = errTrailing
+		}
+	})
+	return replies, array, err
+}
+
+func readArray(dec *jsontext.Decoder, body []byte, limit int) ([]Reply, error) {
+	if _, err := dec.ReadToken(); err != nil {
+		return nil, err
+	}
+	var replies []Reply
+	for dec.PeekKind() != ']' {
+		if len(replies) == limit {
+			return nil, errTooMany
+		}
+		replies = append(replies, Reply{})
+		// One bad entry must not cost the others their results.
+		if err := readReply(dec, body, &replies[len(replies)-1]); errors.Is(err, errNotObject) {
+			if err := dec.SkipValue(); err != nil {
+				return nil, err
+			}
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	_, err := dec.ReadToken()
+	return replies, err
+}
+
+func readReply(dec *jsontext.Decoder, body []byte, r *Reply) error {
+	if dec.PeekKind() != '{' {
+		return errNotObject
+	}
+	start := dec.InputOffset()
+	if _, err := dec.ReadToken(); err != nil {
+		return err
+	}
+	var failure, message, ignored []byte
+	for dec.PeekKind() != '}' {
+		key, err := dec.ReadValue()
+		if err != nil {
+			return err
+		}
+		into := &ignored
+		switch string(key) {
+		case `"id"`:
+			into = &r.ID
+		case `"result"`:
+			into = &r.Result
+		case `"error"`:
+			into = &failure
+		case `"message"`:
+			into = &message
+		}
+		if *into, err = readValue(dec, body); err != nil {
+			return err
+		}
+	}
+	_, err := dec.ReadToken()
+	switch {
+	case !IsNull(failure):
+		r.Error = parseError(failure)
+	case r.Result == nil && message != nil: // an error with no envelope
+		r.Error = parseError(bytes.TrimLeft(body[start:dec.InputOffset()], ", \t\r\n"))
+	}
+	return err
+}
+
+// parseError accepts any value, as an error that is misshapen is still an error.
+func parseError(value []byte) *Error {
+	if value[0] != '{' {
+		return &Error{Message: textOf(value)}
+	}
+	e := &Error{Message: textOf(Field(value, "message"))}
+	e.Code, _ = strconv.Atoi(textOf(Field(value, "code")))
+	if data := Field(value, "data"); !IsNull(data) {
+		e.Data = bytes.Clone(data)
+	}
+	return e
+}
+
+func textOf(value []byte) string {
+	if IsNull(value) || value[0] == '"' {
+		return String(value)
+	}
+	return string(value)
+}
