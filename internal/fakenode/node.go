@@ -1,0 +1,200 @@
+// Package fakenode is a scripted JSON-RPC endpoint, for the tests and
+// benchmarks that need replies no real node gives, or a clock that they control.
+package fakenode
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+)
+
+// Node answers the few methods that the client itself needs. A balance is the
+// account's last 8 bytes shifted left by 64, plus the block that it was read
+// at, so that an answer shows both whose it is and how fresh.
+type Node struct {
+	Chain atomic.Uint64
+	Head  atomic.Uint64
+
+	mu      sync.Mutex
+	scripts map[string]Script
+	calls   map[string]int
+	pool    map[common.Hash]bool
+}
+
+// Script answers a request in the node's place.
+type Script func(w http.ResponseWriter, r *Request)
+
+// Request is what arrived.
+type Request struct {
+	*http.Request
+	Calls []jsonrpc.Call
+	Batch bool
+	Node  *Node
+}
+
+// Any stands for every method that has no script of its own.
+const Any = "*"
+
+// New returns a node of chain 1337 at block 100.
+func New() *Node {
+	n := &Node{scripts: map[string]Script{}, calls: map[string]int{}, pool: map[common.Hash]bool{}}
+	n.Chain.Store(1337)
+	n.Head.Store(100)
+	return n
+}
+
+// On sets the script for requests whose first call is of the method; nil removes it.
+func (n *Node) On(method string, s Script) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.scripts[method] = s
+}
+
+// Calls counts the calls of a method that have arrived whole, or of Any.
+func (n *Node) Calls(method string) int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.calls[method]
+}
+
+func (n *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		return
+	}
+	calls, batch, err := jsonrpc.ParseCalls(body)
+	if err != nil || len(calls) == 0 {
+		http.Error(w, "bad request", http.StatusBadRequest)
+		return
+	}
+	n.mu.Lock()
+	for _, call := range calls {
+		n.calls[call.Method]++
+		n.calls[Any]++
+	}
+	script := n.scripts[calls[0].Method]
+	if script == nil {
+		script = n.scripts[Any]
+	}
+	n.mu.Unlock()
+	if script == nil {
+		script = Answer
+	}
+	script(w, &Request{r, calls, batch, n})
+}
+
+// Answer is the node's own behaviour.
+func Answer(w http.ResponseWriter, r *Request) { r.Send(w, r.Replies()) }
+
+// Replies runs the request's calls.
+func (r *Request) Replies() []string {
+	replies := make([]string, len(r.Calls))
+	for i, call := range r.Calls {
+		if result := r.Node.result(call); result != "" {
+			replies[i] = string(jsonrpc.AppendResponse(nil, call.ID, []byte(result), nil))
+		} else {
+			replies[i] = string(jsonrpc.AppendResponse(nil, call.ID, nil, &jsonrpc.Error{Code: -32601, Message: "method not found"}))
+		}
+	}
+	return replies
+}
+
+// Send writes replies in the shape of the request.
+func (r *Request) Send(w http.ResponseWriter, replies []string) {
+	body := strings.Join(replies, ",")
+	if r.Batch {
+		body = "[" + body + "]"
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = io.WriteString(w, body)
+}
+
+func (n *Node) result(call jsonrpc.Call) string {
+	m, _ := dialect.Ethereum.Method(call.Method)
+	head, first := n.Head.Load(), jsonrpc.Param(call.Params, 0)
+	if at := m.Target(call.Params); at.At == dialect.AtNumber && at.Number <= head {
+		head = at.Number
+	} else if at.At == dialect.AtNumber && m.Null == dialect.NullIsMissing {
+		return "null"
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch call.Method {
+	case "eth_chainId":
+		return fmt.Sprintf(`"%#x"`, n.Chain.Load())
+	case "eth_blockNumber":
+		return fmt.Sprintf(`"%#x"`, head)
+	case "eth_getBlockByNumber":
+		return fmt.Sprintf(`{"hash":"%#064x","number":"%#x","timestamp":"%#x"}`, head+1, head, time.Now().Unix())
+	case "eth_getBalance":
+		account := strings.TrimPrefix(jsonrpc.String(first), "0x")
+		return `"0x` + strings.TrimLeft(fmt.Sprintf("%s%016x", account[max(len(account)-16, 0):], head), "0") + `"`
+	case "eth_sendRawTransaction":
+		hash := m.SignedIn(call.Params).Hash
+		n.pool[hash] = true
+		return `"` + hash.Hex() + `"`
+	case "eth_getTransactionByHash":
+		if hash, _ := dialect.Hash(first); n.pool[hash] {
+			return `{"blockHash":null,"hash":"` + hash.Hex() + `"}`
+		}
+		return "null"
+	case "eth_getTransactionReceipt":
+		return "null"
+	case "eth_getLogs":
+		return "[]"
+	}
+	return ""
+}
+
+// Body answers with fixed bytes, in which $ID stands for the first call's id.
+func Body(status int, body string) Script {
+	return func(w http.ResponseWriter, r *Request) {
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, strings.ReplaceAll(body, "$ID", string(r.Calls[0].ID)))
+	}
+}
+
+// Result answers with a result, given as JSON.
+func Result(result string) Script {
+	return Body(http.StatusOK, `{"jsonrpc":"2.0","id":$ID,"result":`+result+`}`)
+}
+
+// Error answers with a JSON-RPC error.
+func Error(code int, message string) Script {
+	return Body(http.StatusOK, string(jsonrpc.AppendResponse(nil, []byte("$ID"), nil, &jsonrpc.Error{Code: code, Message: message})))
+}
+
+// Hang says nothing until the client gives up.
+func Hang(_ http.ResponseWriter, r *Request) { <-r.Context().Done() }
+
+// Cut breaks the connection, or the stream.
+func Cut(http.ResponseWriter, *Request) { panic(http.ErrAbortHandler) }
+
+// Executing runs the calls, and then answers with the script.
+func Executing(s Script) Script {
+	return func(w http.ResponseWriter, r *Request) {
+		r.Replies()
+		s(w, r)
+	}
+}
+
+// After runs the script when the delay has passed.
+func After(delay time.Duration, s Script) Script {
+	return func(w http.ResponseWriter, r *Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), delay)
+		defer cancel()
+		if <-ctx.Done(); r.Context().Err() == nil {
+			s(w, r)
+		}
+	}
+}

@@ -1,0 +1,180 @@
+package provider
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/ethereum/go-ethereum/rpc"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/text"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+const maxBatch = 10_000
+
+var errEmptyBatch = errors.New("empty batch")
+
+// request is one JSON-RPC call.
+type request struct {
+	name   string
+	params []byte
+	method *dialect.Method
+	target dialect.Target
+	signed *dialect.Signed // if it is a write that carries a transaction
+}
+
+func (c *Client) newRequest(name string, params []byte) *request {
+	m, _ := c.dialect.Method(name)
+	return &request{name: name, params: params, method: m, target: m.Target(params), signed: m.SignedIn(params)}
+}
+
+func (r *request) isWrite() bool { return r.method.Access == dialect.Write }
+
+func (r *request) isRead() bool {
+	return r.method.Access == dialect.Read || r.method.Access == dialect.PoolRead
+}
+
+// refuse is the error of a request that was stopped before any attempt.
+func (r *request) refuse(err error) error {
+	if r.isWrite() {
+		return r.writeError(NotSent, ClassOf(err), nil, err)
+	}
+	return err
+}
+
+// response is what the caller gets for one request.
+type response struct {
+	result []byte
+	err    error
+}
+
+// kind names a parcel in events and errors, and groups it with those that take as long.
+func (p parcel) kind() string {
+	switch n := len(p.requests); {
+	case !p.batch:
+		return text.Clean(p.requests[0].name, 64)
+	case n <= 10:
+		return "batch"
+	case n <= 100:
+		return "batch of over 10"
+	default:
+		return "batch of over 100"
+	}
+}
+
+func (p parcel) heavy() bool {
+	return len(p.requests) > 100 || slices.ContainsFunc(p.requests, func(r *request) bool { return r.method.Heavy })
+}
+
+// dispatch is the way of every call. It returns a response for each request,
+// and an error if the parcel failed as a whole.
+func (c *Client) dispatch(ctx context.Context, p parcel) ([]response, error) {
+	switch {
+	case len(p.requests) == 0:
+		return nil, errEmptyBatch
+	case len(p.requests) > maxBatch:
+		return p.refuse(fmt.Errorf("a batch of %d calls is over the limit of %d", len(p.requests), maxBatch))
+	case slices.ContainsFunc(p.requests, func(r *request) bool { return !r.isRead() }):
+		return c.sendOnce(ctx, p)
+	}
+	if n, ok := ctx.Value(quorumKey{}).(int); ok {
+		return c.readQuorum(ctx, p, n)
+	}
+	return c.read(ctx, p, nil)
+}
+
+// refuse fails a parcel of which nothing was sent.
+func (p parcel) refuse(err error) ([]response, error) {
+	responses := make([]response, len(p.requests))
+	whole := err
+	for i, r := range p.requests {
+		if responses[i].err = withCode(r.refuse(err)); r.isWrite() {
+			whole = &WriteError{Outcome: NotSent, Class: ClassOf(err), Err: err}
+		}
+	}
+	return responses, withCode(whole)
+}
+
+// call sends one request, and returns its result.
+func (c *Client) call(ctx context.Context, r *request) ([]byte, error) {
+	responses, _ := c.dispatch(ctx, parcel{requests: []*request{r}})
+	return responses[0].result, responses[0].err
+}
+
+// CallContext calls any method, as rpc.Client's does. A method that is not
+// known to be a read is sent at most once, and its error has an [Outcome].
+func (c *Client) CallContext(ctx context.Context, result any, method string, args ...any) error {
+	r, err := c.prepare(result, method, args)
+	if err != nil {
+		return r.refuse(err)
+	}
+	raw, err := c.call(ctx, r)
+	if err != nil {
+		return err
+	}
+	return r.store(raw, result)
+}
+
+// BatchCallContext sends calls in one request, as rpc.Client's does. Each
+// element gets its own result or error. It returns an error only if the batch
+// failed as a whole.
+//
+// Of a batch of reads, only those that failed are tried again. A batch that
+// holds a write is sent at most once, and each write has its own [Outcome].
+func (c *Client) BatchCallContext(ctx context.Context, batch []rpc.BatchElem) error {
+	p := parcel{requests: make([]*request, len(batch)), batch: true}
+	var invalid error
+	for i, elem := range batch {
+		var err error
+		if p.requests[i], err = c.prepare(elem.Result, elem.Method, elem.Args); err != nil && invalid == nil {
+			invalid = fmt.Errorf("batch element %d: %w", i, err)
+		}
+	}
+	var (
+		responses []response
+		err       error
+	)
+	if invalid != nil {
+		responses, err = p.refuse(invalid)
+	} else {
+		responses, err = c.dispatch(ctx, p)
+	}
+	for i, resp := range responses {
+		if batch[i].Error = resp.err; resp.err == nil {
+			batch[i].Error = p.requests[i].store(resp.result, batch[i].Result)
+		}
+	}
+	return err
+}
+
+// prepare returns a request even with an error, so that a write can say that it was not sent.
+func (c *Client) prepare(result any, method string, args []any) (*request, error) {
+	var (
+		params []byte
+		err    error
+	)
+	if args != nil {
+		params, err = json.Marshal(args)
+	}
+	if v := reflect.ValueOf(result); result != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
+		err = fmt.Errorf("call result parameter must be pointer or nil interface: %T", result)
+	}
+	return c.newRequest(method, params), err
+}
+
+// store decodes a result into the caller's value.
+func (r *request) store(raw []byte, into any) error {
+	if into == nil {
+		return nil
+	}
+	err := json.Unmarshal(raw, into)
+	if err != nil && r.isWrite() {
+		return r.writeError(Accepted, rotation.Local, nil, err)
+	}
+	return err
+}

@@ -1,0 +1,103 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+var errHeadless = errors.New("it does not serve its head")
+
+// report passes a check's verdict to the rotor, unless Close caused it.
+func (c *Client) report(n *node, start time.Time, v rotation.Verdict) {
+	if c.ctx.Err() == nil {
+		c.rotor.Report(n, start, v)
+	}
+}
+
+// probe is the trial of an endpoint: one read, of whatever is most worth knowing.
+func (c *Client) probe(ctx context.Context, n *node) rotation.Verdict {
+	if n.current() == nil || n.spec.WriteOnly || n.headless.Load() || c.compare(n).Class != rotation.OK {
+		v, ok := c.identify(n).wait(ctx)
+		switch {
+		case !ok:
+			return rotation.Verdict{Class: rotation.Timeout, Err: errUnidentified}
+		case v.Class != rotation.OK:
+			return v
+		}
+		return c.compare(n)
+	}
+	asked := time.Now()
+	head, v := c.askHead(ctx, n)
+	if v.Class == rotation.OK && !n.headless.Load() {
+		c.heads.Reported(&n.head, head, asked)
+	}
+	return v
+}
+
+func (c *Client) askHead(ctx context.Context, n *node) (uint64, rotation.Verdict) {
+	a := c.ask(ctx, n, c.dialect.Head, "[]")
+	head, ok := dialect.Quantity(a.result)
+	if a.Class != rotation.OK && a.Class != rotation.Unsupported {
+		return 0, checkFailure(c.dialect.Head, a.Verdict)
+	}
+	n.headless.Store(!ok)
+	return head, rotation.Verdict{Class: rotation.OK}
+}
+
+// checkHead is a health check that also serves the head tracker.
+func (c *Client) checkHead(ctx context.Context, n *node) (head uint64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, n.spec.Timeouts.Attempt)
+	defer cancel()
+	v := c.verify(ctx, n)
+	start := time.Now()
+	if v.Class == rotation.OK {
+		head, v = c.askHead(ctx, n)
+	}
+	c.report(n, start, v)
+	if v.Err == nil && n.headless.Load() {
+		return 0, errHeadless
+	}
+	return head, v.Err
+}
+
+func (c *Client) headTime(ctx context.Context, n *node) time.Time {
+	a := c.ask(ctx, n, c.dialect.Header, `["latest",false]`)
+	if seconds, _ := dialect.Quantity(jsonrpc.Field(a.result, "timestamp")); seconds > 0 && seconds < 1<<40 {
+		return time.Unix(int64(seconds), 0)
+	}
+	return time.Time{}
+}
+
+// headSources lists the endpoints whose heads are worth comparing, most
+// favoured first. A costly tier is left alone while two cheaper ones can be compared.
+func (c *Client) headSources() []*heads.Source {
+	nodes := c.rotor.Usable(rotation.Call[*node]{Rank: func(n *node) rotation.Rank {
+		if n.spec.WriteOnly || n.headless.Load() {
+			return rotation.Ineligible
+		}
+		return freshFirst(n)
+	}})
+	if len(nodes) > 2 {
+		tier := max(nodes[0].spec.Tier, nodes[1].spec.Tier)
+		nodes = slices.DeleteFunc(nodes, func(n *node) bool { return n.spec.Tier > tier })
+	}
+	sources := make([]*heads.Source, len(nodes))
+	for i, n := range nodes {
+		sources[i] = &n.head
+	}
+	return sources
+}
+
+func freshFirst(n *node) rotation.Rank {
+	if n.head.Suspect() {
+		return rotation.LastResort
+	}
+	return rotation.Neutral
+}

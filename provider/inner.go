@@ -1,0 +1,112 @@
+package provider
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/ethclient"
+	"github.com/ethereum/go-ethereum/rpc"
+
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+)
+
+// newInner builds go-ethereum's own clients on top of c. Only their HTTP
+// transport carries the caller's context in, and Go errors out.
+func newInner(c *Client) (*ethclient.Client, error) {
+	client, err := rpc.DialOptions(context.Background(), "http://rpcrotor", rpc.WithHTTPClient(&http.Client{Transport: innerTransport{c}}))
+	return ethclient.NewClient(client), err
+}
+
+// innerTransport answers the inner clients from dispatch. It opens no connection.
+type innerTransport struct{ client *Client }
+
+func (t innerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	defer req.Body.Close()
+	body, err := io.ReadAll(req.Body)
+	if err != nil {
+		return nil, err
+	}
+	calls, batch, err := jsonrpc.ParseCalls(body)
+	if err != nil {
+		return nil, err
+	}
+	p := parcel{requests: make([]*request, len(calls)), batch: batch}
+	for i, call := range calls {
+		p.requests[i] = t.client.newRequest(call.Method, call.Params)
+	}
+	responses, err := t.client.dispatch(req.Context(), p)
+	// A Go error leaves the elements of a batch untouched, so it will not do for writes that left.
+	if _, wrote := errors.AsType[*WriteError](err); batch && err != nil && (!wrote || OutcomeOf(err) == NotSent) {
+		return nil, err
+	}
+	if !batch && responses[0].err != nil && !isAnswer(responses[0].err) {
+		return nil, responses[0].err
+	}
+	var out []byte
+	for i, resp := range responses {
+		out = jsonrpc.AppendResponse(append(out, ','), calls[i].ID, resp.result, wireError(resp.err))
+	}
+	if out[0] = ' '; batch {
+		out[0] = '['
+		out = append(out, ']')
+	}
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(out)), Request: req}, nil
+}
+
+// isAnswer reports a node's error that is returned as it came.
+func isAnswer(err error) bool {
+	_, bare := err.(*nodeError) //nolint:errorlint // a wrapped one is not
+	return bare
+}
+
+// note carries an error's class and outcome through a batch of the inner
+// rpc.Client, whose elements can hold only JSON-RPC errors.
+type note struct {
+	// Voucher shows that this process wrote the note, and not an endpoint.
+	Voucher  string      `json:"voucher"`
+	Class    Class       `json:"class"`
+	Outcome  Outcome     `json:"outcome,omitzero"`
+	Hash     common.Hash `json:"hash,omitzero"`
+	Endpoint string      `json:"endpoint,omitzero"`
+	Data     any         `json:"data,omitzero"` // the node's
+}
+
+var voucher = rand.Text()
+
+func wireError(err error) *jsonrpc.Error {
+	if err == nil {
+		return nil
+	}
+	e := &jsonrpc.Error{Code: -32603, Message: err.Error()}
+	if node, ok := errors.AsType[*nodeError](err); ok {
+		e.Code = node.code
+	}
+	data := dataOf(err)
+	if !isAnswer(err) {
+		n := note{Voucher: voucher, Class: ClassOf(err), Data: data}
+		if write, ok := errors.AsType[*WriteError](err); ok {
+			n.Outcome, n.Hash, n.Endpoint = write.Outcome, write.Hash, write.Endpoint
+		}
+		data = n
+	}
+	if data != nil {
+		e.Data, _ = json.Marshal(data) // it was decoded from JSON
+	}
+	return e
+}
+
+func noteIn(err error) (note, bool) {
+	fields, _ := dataOf(err).(map[string]any)
+	if fields["voucher"] != voucher {
+		return note{}, false
+	}
+	class, _ := fields["class"].(string)
+	outcome, _ := fields["outcome"].(string)
+	return note{Class: Class(class), Outcome: Outcome(outcome)}, true
+}

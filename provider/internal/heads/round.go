@@ -1,0 +1,204 @@
+package heads
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+)
+
+const (
+	// A round asks the favoured endpoint, the next, and one of the rest in turn.
+	roundSize = 3
+	// callsPerRound holds a busy client's rounds to under 4% of its calls.
+	callsPerRound = 80
+	// roundLimit is the longest that a round waits for a second voice.
+	roundLimit = time.Second
+	// staleBlocks is the lag that counts at once. One block is ordinary, unless it lasts.
+	staleBlocks = 2
+)
+
+// Round compares the heads of a few endpoints at one moment.
+type Round struct {
+	done   chan struct{}
+	faulty []*Source
+}
+
+// Clears waits for the round, and reports that it found no fault with s.
+// A nil Round clears every endpoint.
+func (r *Round) Clears(ctx context.Context, s *Source) bool {
+	if r == nil {
+		return true
+	}
+	select {
+	case <-r.done:
+		return !slices.Contains(r.faulty, s)
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Tick counts a call, and starts a round when one is due. After a quiet spell
+// nothing vouches for any endpoint, and it returns the round that answers must wait for.
+func (t *Tracker) Tick() *Round {
+	calls := t.calls.Add(1)
+	since := time.Since(t.epoch) - time.Duration(t.roundAt.Load())
+	pace := t.Pace()
+	horizon := min(max(2*pace, time.Second), 15*time.Second)
+	switch {
+	case since >= horizon && (calls < callsPerRound || since >= 2*horizon):
+		return t.begin(true)
+	case calls >= callsPerRound && since >= min(max(pace/2, 50*time.Millisecond), horizon):
+		t.begin(false)
+	}
+	return t.awaited.Load()
+}
+
+// Recheck starts a round on the news that an endpoint is behind, unless one has just run.
+func (t *Tracker) Recheck() {
+	if time.Since(t.epoch)-time.Duration(t.roundAt.Load()) >= min(max(t.Pace(), 250*time.Millisecond), 2*time.Second) {
+		t.begin(false)
+	}
+}
+
+// Compare starts a round, or returns the one under way.
+func (t *Tracker) Compare() *Round { return t.begin(false) }
+
+func (t *Tracker) begin(await bool) *Round {
+	peers := t.peers()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.round != nil {
+		return t.round
+	}
+	// Whoever else arrives now must see the round before they see that none is due.
+	defer func() {
+		t.calls.Store(0)
+		t.roundAt.Store(int64(time.Since(t.epoch)))
+	}()
+	if len(peers) < 2 {
+		return nil
+	}
+	if len(peers) > roundSize {
+		t.turn++
+		peers[roundSize-1] = peers[roundSize-1+t.turn%(len(peers)-roundSize+1)]
+		peers = peers[:roundSize]
+	}
+	// One that still owes an answer would only hold the round up.
+	peers = slices.DeleteFunc(peers, func(s *Source) bool { return s.check != nil })
+	checks := make(chan *Check, len(peers))
+	for _, s := range peers {
+		t.check(s, checks)
+	}
+	r := &Round{done: make(chan struct{})}
+	if !t.spawn(func() { t.finish(r, t.gather(checks, len(peers))) }) {
+		return nil
+	}
+	if t.round = r; await {
+		t.awaited.Store(r)
+	}
+	return r
+}
+
+// gather collects the reports, highest first. With two in hand, it gives the
+// last only as long again.
+func (t *Tracker) gather(checks <-chan *Check, n int) (reports []report) {
+	start := time.Now()
+	limit := time.NewTimer(roundLimit)
+	defer limit.Stop()
+	for late := false; n > 0 && !late; n-- {
+		select {
+		case c := <-checks:
+			if c.err != nil {
+				continue
+			}
+			if reports = append(reports, c.report); len(reports) == 2 {
+				limit.Reset(min(time.Since(start)+25*time.Millisecond, roundLimit-time.Since(start)))
+			}
+		case <-limit.C:
+			late = true
+		case <-t.ctx.Done():
+			late = true
+		}
+	}
+	slices.SortFunc(reports, func(a, b report) int { return cmp.Compare(b.number, a.number) })
+	return reports
+}
+
+func (t *Tracker) finish(r *Round, reports []report) {
+	// A vast lead is true if the runner-up's block is old by the clock, and the leader's is not.
+	borneOut := false
+	if len(reports) > 1 && impossible(reports[1].number, reports[0].number, 0) {
+		ctx, cancel := context.WithTimeout(t.ctx, roundLimit)
+		borneOut = t.old(ctx, reports[1].source) && !t.old(ctx, reports[0].source)
+		cancel()
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(reports) > 1 {
+		t.judge(r, reports, borneOut)
+	}
+	t.round = nil
+	t.awaited.Store(nil)
+	close(r.done)
+}
+
+// judge marks each endpoint that reported as fresh, stale or doubted. The caller holds mu.
+func (t *Tracker) judge(r *Round, reports []report, borneOut bool) {
+	now := time.Now()
+	best, lie := t.believe(reports, borneOut, now)
+	t.advance(best.number, now)
+	for i, rep := range reports {
+		s := rep.source
+		if i > 0 && near(reports[i-1], rep) || i+1 < len(reports) && near(rep, reports[i+1]) {
+			s.agreed = rep
+		}
+		if i > 0 {
+			s.leadSince = time.Time{}
+		}
+		lag := best.number - min(rep.number, best.number)
+		if pace := t.Pace(); pace > 0 && best.at.After(rep.at) {
+			lag -= min(lag, uint64(best.at.Sub(rep.at)/pace)) // blocks made between the two answers
+		}
+		if lag == 0 {
+			s.lagSince = time.Time{}
+		} else if s.lagSince.IsZero() || s.movedAt.After(s.lagSince) {
+			s.lagSince = now
+		}
+		lasting := lag > 0 && now.Sub(s.lagSince) >= min(max(t.Pace(), time.Second), 4*time.Second)
+		s.stale.Store(lag >= staleBlocks || lasting || s.stale.Load() && rep.number < t.floor.Load())
+		s.doubted.Store(i == 0 && lie)
+		if s.Suspect() {
+			r.faulty = append(r.faulty, s)
+		}
+	}
+}
+
+func near(high, low report) bool { return high.number-low.number < staleBlocks }
+
+// believe picks the report that the others are measured against. One endpoint
+// alone in the lead is not believed over two that agree and keep moving, and
+// is lying if it got there faster than any chain could. The caller holds mu.
+func (t *Tracker) believe(reports []report, borneOut bool, now time.Time) (best report, lie bool) {
+	top, second := reports[0], reports[1]
+	leader := top.source
+	if near(top, second) || borneOut {
+		leader.leadSince = time.Time{}
+		return top, false
+	}
+	if leader.leadSince.IsZero() {
+		leader.leadSince = now
+	}
+	outnumbered := len(reports) > 2 && near(second, reports[2])
+	if base := leader.agreed; base.source != nil {
+		lie = impossible(max(base.number, second.number), top.number, now.Sub(base.at))
+	} else {
+		lie = outnumbered && impossible(second.number, top.number, now.Sub(leader.leadSince))
+	}
+	moved := second.source.movedAt
+	moving := moved.After(leader.leadSince) && now.Sub(moved) < max(3*t.Pace(), time.Second)
+	if lie || outnumbered && moving {
+		return second, lie
+	}
+	return top, false
+}

@@ -1,0 +1,234 @@
+// Package heads knows how far along the chain each endpoint is. It finds the
+// endpoints that are stale, and keeps a floor below which no answer may come.
+//
+// It sends nothing by itself: traffic starts its checks.
+package heads
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Source is one endpoint's view of the chain.
+type Source struct {
+	// Ask fetches the number of its newest block.
+	Ask func(context.Context) (uint64, error)
+	// Time fetches that block's timestamp; the zero time if it cannot.
+	Time func(context.Context) time.Time
+
+	head    atomic.Uint64 // the highest block that it is known to have
+	stale   atomic.Bool
+	doubted atomic.Bool // claims a head that cannot be true
+
+	// Guarded by Tracker.mu.
+	reported  uint64    // its latest word, which can be below head
+	heardAt   time.Time // when head was last confirmed
+	movedAt   time.Time // when head last rose
+	lows      int       // reports in a row below head
+	lowSince  time.Time
+	lagSince  time.Time // since when it has been one block behind
+	leadSince time.Time // since when it has been ahead of all the others
+	agreed    report    // its last report that another endpoint bore out
+	blockTime time.Time // the result of Time, fetched at timedAt
+	timedAt   time.Time
+	check     *Check // under way
+}
+
+// Head is the highest block that the endpoint is known to have.
+func (s *Source) Head() uint64 { return s.head.Load() }
+
+// Suspect reports that the endpoint lags, or claims a head that cannot be true.
+func (s *Source) Suspect() bool { return s.stale.Load() || s.doubted.Load() }
+
+type report struct {
+	source *Source
+	number uint64
+	at     time.Time
+}
+
+// Tracker follows the heads of one chain's endpoints. Reads of a fresh,
+// unchanged head take no lock.
+type Tracker struct {
+	ctx   context.Context
+	spawn func(func()) bool
+	peers func() []*Source // in service, most favoured first
+
+	epoch   time.Time
+	tip     atomic.Uint64 // the highest head that is believed
+	floor   atomic.Uint64 // the highest block that an answer may have come from
+	pace    atomic.Int64  // the time between blocks; 0 if unknown
+	calls   atomic.Int64  // since the last round
+	roundAt atomic.Int64  // when it began, from epoch
+	awaited atomic.Pointer[Round]
+
+	mu         sync.Mutex
+	tipAt      time.Time
+	round      *Round
+	turn       int
+	shortSince time.Time // since when answers have been refused for this floor
+	shortOf    uint64
+}
+
+// New returns a Tracker whose checks run through spawn, and end with ctx.
+func New(ctx context.Context, spawn func(func()) bool, peers func() []*Source) *Tracker {
+	return &Tracker{ctx: ctx, spawn: spawn, peers: peers, epoch: time.Now().Add(-time.Hour)}
+}
+
+// Tip is the highest head that is believed.
+func (t *Tracker) Tip() uint64 { return t.tip.Load() }
+
+// Floor is the highest block that the caller may have seen.
+func (t *Tracker) Floor() uint64 { return t.floor.Load() }
+
+// Pace is the time between blocks, or 0 if that is not yet known.
+func (t *Tracker) Pace() time.Duration { return time.Duration(t.pace.Load()) }
+
+// Forget drops what is known, for a change of chain.
+func (t *Tracker) Forget() {
+	t.tip.Store(0)
+	t.floor.Store(0)
+	t.pace.Store(0)
+}
+
+// Check is one request for an endpoint's head, shared by all who wait for it.
+type Check struct {
+	done chan struct{}
+	report
+	err error
+}
+
+// Wait returns the check's error, or the context's.
+func (c *Check) Wait(ctx context.Context) error {
+	select {
+	case <-c.done:
+		return c.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Check asks s for its head, unless that is under way.
+func (t *Tracker) Check(s *Source) *Check {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.check(s, nil)
+}
+
+// check also sends the finished check to done, which must have room. The caller holds mu.
+func (t *Tracker) check(s *Source, done chan<- *Check) *Check {
+	if s.check != nil {
+		return s.check
+	}
+	c := &Check{done: make(chan struct{}), report: report{source: s}}
+	started := t.spawn(func() {
+		asked := time.Now()
+		c.number, c.err = s.Ask(t.ctx)
+		c.at = time.Now()
+		if c.err == nil {
+			t.Reported(s, c.number, asked)
+		}
+		t.mu.Lock()
+		s.check = nil
+		t.mu.Unlock()
+		close(c.done)
+		if done != nil {
+			done <- c
+		}
+	})
+	if started {
+		s.check = c
+	} else {
+		c.err = context.Canceled
+		close(c.done)
+	}
+	return c
+}
+
+const (
+	// A head is taken to have gone back after so many lower reports, over so
+	// long. Fewer are what a balancer over several nodes gives.
+	rollbackReports = 3
+	rollbackSpan    = 300 * time.Millisecond
+)
+
+// Reported records that s, asked at the given time, named n as its newest block.
+func (t *Tracker) Reported(s *Source, n uint64, asked time.Time) {
+	t.mu.Lock()
+	now := time.Now()
+	rolledBack := false
+	switch {
+	case n >= s.head.Load():
+		s.reported, s.heardAt, s.lows = n, now, 0
+		s.raise(n, now)
+	case asked.Before(s.heardAt): // overtaken by a later reply
+	default:
+		if s.reported, s.lows = n, s.lows+1; s.lows == 1 {
+			s.lowSince = now
+		}
+		if rolledBack = s.lows >= rollbackReports && now.Sub(s.lowSince) >= rollbackSpan; rolledBack {
+			s.head.Store(n)
+			s.lows = 0
+		}
+	}
+	t.mu.Unlock()
+	if rolledBack {
+		t.rollBack(n)
+	}
+}
+
+// raise lifts the head to n, if it is lower. The caller holds Tracker.mu.
+func (s *Source) raise(n uint64, now time.Time) {
+	if old := s.head.Load(); n > old {
+		s.head.Store(n)
+		if s.reported, s.heardAt = n, now; old > 0 {
+			s.movedAt = now
+		}
+	}
+}
+
+// Holds records that s has block n.
+func (t *Tracker) Holds(s *Source, n uint64) {
+	if n > s.head.Load() {
+		t.mu.Lock()
+		s.raise(n, time.Now())
+		t.mu.Unlock()
+	}
+}
+
+// rollBack lowers the floor to n, or to the most that another endpoint still claims.
+func (t *Tracker) rollBack(n uint64) {
+	peers := t.peers()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, s := range peers {
+		if !s.doubted.Load() {
+			n = max(n, s.reported)
+		}
+	}
+	t.lower(n)
+}
+
+// lower brings the floor and the tip down to n. The caller holds mu.
+func (t *Tracker) lower(n uint64) {
+	t.floor.Store(min(t.floor.Load(), n))
+	t.tip.Store(min(t.tip.Load(), n))
+	t.shortSince = time.Time{}
+}
+
+// advance lifts the tip to n, and learns the chain's pace. The caller holds mu.
+func (t *Tracker) advance(n uint64, now time.Time) {
+	old := t.tip.Load()
+	if n <= old {
+		return
+	}
+	if gap := now.Sub(t.tipAt) / time.Duration(min(n-old, 1<<40)); old > 0 && t.Pace() == 0 {
+		t.pace.Store(int64(gap))
+	} else if old > 0 {
+		// One long silence, as on a chain that idles, must not slow the checks for long.
+		t.pace.Store(int64(3*t.Pace()+min(gap, 4*t.Pace()+time.Second)) / 4)
+	}
+	t.tip.Store(n)
+	t.tipAt = now
+}

@@ -1,0 +1,109 @@
+package providertest
+
+import (
+	"bytes"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"time"
+)
+
+// Fault is one way for an endpoint to misbehave. See [Endpoint.Set].
+type Fault struct {
+	wrap                    func(next http.Handler) http.Handler
+	down, lagging, isolated bool
+}
+
+// Down closes the endpoint's connections, and refuses new ones.
+func Down() Fault { return Fault{down: true} }
+
+// Lag keeps new blocks from the endpoint's node, which answers without error from where it stands.
+func Lag() Fault { return Fault{lagging: true} }
+
+// Isolate keeps the node's pool to itself, so that what only it accepts is never mined.
+func Isolate() Fault { return Fault{isolated: true} }
+
+// Wrap makes a Fault of any middleware.
+func Wrap(middleware func(next http.Handler) http.Handler) Fault { return Fault{wrap: middleware} }
+
+func intercept(f func(w http.ResponseWriter, r *http.Request, next http.Handler)) Fault {
+	return Wrap(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { f(w, r, next) })
+	})
+}
+
+// Hang takes each request and says nothing, until the client gives up.
+func Hang() Fault {
+	return intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+}
+
+// Slow holds each request for the delay.
+func Slow(delay time.Duration) Fault {
+	return intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		select {
+		case <-time.After(delay):
+			next.ServeHTTP(w, r)
+		case <-r.Context().Done():
+		}
+	})
+}
+
+// Reply answers each request with the status and body.
+func Reply(status int, body string) Fault {
+	return intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	})
+}
+
+// RateLimit answers each request with a 429.
+func RateLimit() Fault {
+	return Reply(http.StatusTooManyRequests, `{"jsonrpc":"2.0","id":null,"error":{"code":-32005,"message":"rate limit exceeded"}}`)
+}
+
+// HTMLPage answers each request with a web page and status 200, as a CDN may.
+func HTMLPage() Fault {
+	return Reply(http.StatusOK, "<!doctype html><html><title>One moment</title><p>Checking your browser.</html>")
+}
+
+// LoseWriteReplies lets the node accept each transaction, and then cuts the
+// connection before the reply. Reads work as usual.
+func LoseWriteReplies() Fault {
+	return intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if !bytes.Contains(rewind(r), []byte(`"eth_send`)) {
+			next.ServeHTTP(w, r)
+			return
+		}
+		next.ServeHTTP(httptest.NewRecorder(), r)
+		panic(http.ErrAbortHandler)
+	})
+}
+
+// Sometimes applies a fault to a share of the requests, drawn from the seed.
+// Down, Lag and Isolate are not about single requests, and are left as they are.
+func Sometimes(share float64, seed uint64, f Fault) Fault {
+	if f.wrap == nil {
+		return f
+	}
+	var mu sync.Mutex
+	random := rand.New(rand.NewPCG(seed, seed))
+	return intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		mu.Lock()
+		hit := random.Float64() < share
+		mu.Unlock()
+		if hit {
+			next = f.wrap(next)
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// rewind returns the request's body, and leaves it to be read again.
+func rewind(r *http.Request) []byte {
+	const limit = 64 << 20
+	body, _ := io.ReadAll(io.LimitReader(r.Body, limit))
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	return body
+}

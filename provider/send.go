@@ -1,0 +1,55 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/core/types"
+
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// SendTransaction sends a signed transaction, at most once. It goes on to
+// another endpoint only on proof that no byte of it left. If the reply is lost,
+// it looks for the transaction for up to 2 s. [OutcomeOf] tells what became of it.
+func (c *Client) SendTransaction(ctx context.Context, tx *types.Transaction) error {
+	raw, err := encode(tx)
+	if err != nil {
+		return err
+	}
+	return c.CallContext(ctx, nil, "eth_sendRawTransaction", hexutil.Bytes(raw))
+}
+
+// SendTransactionSync is SendTransaction, and waits for the receipt. If a node
+// holds the transaction but gave no receipt, the error's outcome is [Accepted].
+func (c *Client) SendTransactionSync(ctx context.Context, tx *types.Transaction, timeout *time.Duration) (*types.Receipt, error) {
+	raw, err := encode(tx)
+	if err != nil {
+		return nil, err
+	}
+	return c.SendRawTransactionSync(ctx, raw, timeout)
+}
+
+// SendRawTransactionSync is SendTransactionSync for an encoded transaction.
+func (c *Client) SendRawTransactionSync(ctx context.Context, rawTx []byte, timeout *time.Duration) (*types.Receipt, error) {
+	var millis *int64
+	if timeout != nil && *timeout >= time.Millisecond {
+		millis = new(timeout.Milliseconds())
+	}
+	receipt := new(types.Receipt)
+	if err := c.CallContext(ctx, receipt, "eth_sendRawTransactionSync", hexutil.Bytes(rawTx), millis); err != nil {
+		return nil, err
+	}
+	return receipt, nil
+}
+
+func encode(tx *types.Transaction) (raw []byte, err error) {
+	if tx == nil {
+		err = errors.New("the transaction is nil")
+	} else if raw, err = tx.MarshalBinary(); err == nil {
+		return raw, nil
+	}
+	return nil, &WriteError{Outcome: NotSent, Class: rotation.Local, Tx: tx, Err: err}
+}

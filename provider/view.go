@@ -1,0 +1,177 @@
+package provider
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// recentState is how many blocks of state a node that prunes can be trusted to keep.
+const recentState = 64
+
+// view is what a call of reads needs of an endpoint's place on the chain.
+type view struct {
+	tip   uint64
+	floor uint64       // for reads of the newest block: the highest that the caller may have seen
+	round *heads.Round // a comparison of heads that answers must wait for
+	block uint64       // the highest that is read by number
+	old   bool         // it reads what a node may have pruned
+	taker *node        // took the write that it asks about
+}
+
+func (c *Client) newView(requests []*request) view {
+	v := view{tip: c.heads.Tip()}
+	round := c.heads.Tick()
+	for _, r := range requests {
+		if r.followsHead() {
+			v.floor, v.round = c.heads.Floor(), round
+		}
+		if r.target.At == dialect.AtNumber {
+			v.block = max(v.block, r.target.Number)
+		}
+		// While the tip is unknown, any numbered block may be old.
+		v.old = v.old || r.target.Numbered && (v.tip == 0 || v.tip > recentState && r.target.First < v.tip-recentState)
+		if taker := c.sent.takerFor(r); taker != nil {
+			v.taker = taker
+		}
+	}
+	return v
+}
+
+func (r *request) followsHead() bool {
+	return r.target.At == dialect.AtLatest || r.target.At == dialect.AtPending
+}
+
+// namesHead reports a read whose result says which block is the newest.
+func (r *request) namesHead() bool { return r.target.At == dialect.AtLatest && r.method.Shows != nil }
+
+// needsBlock reports a range that a node which lacks its end may cut short without a word.
+func (r *request) needsBlock() bool {
+	return r.method.Range && r.target.At == dialect.AtNumber && !r.target.Reversed()
+}
+
+func (v *view) rank(n *node) rotation.Rank {
+	switch head := n.head.Head(); {
+	case n.spec.WriteOnly:
+		return rotation.Ineligible
+	case v.old && n.spec.Archive && (head == 0 || head >= v.block || v.block > v.tip):
+		return rotation.Preferred
+	case n.head.Suspect(), head != 0 && head < v.block && v.block <= v.tip:
+		return rotation.LastResort
+	case n == v.taker:
+		return rotation.Preferred
+	}
+	return rotation.Neutral
+}
+
+// fetch sends reads to n, and turns any answer that is from the wrong chain or
+// from too early a block into a failure.
+func (c *Client) fetch(ctx context.Context, n *node, p parcel, v *view) []answer {
+	if verdict := c.verify(ctx, n); verdict.Class != rotation.OK {
+		return failed(n, verdict, len(p.requests))
+	}
+	var check *heads.Check
+	for _, r := range p.requests {
+		switch head := n.head.Head(); {
+		case n.headless.Load() || check != nil:
+		case r.needsBlock() && head < r.target.Number:
+			// First, as a block that arrives after the list is made would vouch for a short one.
+			check = c.heads.Check(&n.head)
+			_ = check.Wait(ctx)
+		case r.followsHead() && !r.namesHead() && head < v.floor:
+			check = c.heads.Check(&n.head)
+		}
+	}
+	vet := vetting{Client: c, node: n, view: v, check: check, asked: time.Now(), had: n.head.Head()}
+	losses := n.wire.Losses()
+	answers := c.exchange(ctx, n, p)
+	for i := range answers {
+		a := &answers[i]
+		if a.Class == rotation.Behind {
+			c.heads.Recheck()
+		}
+		if !a.Class.Final() && a.Class != rotation.Missing {
+			continue
+		}
+		if losses != n.wire.Losses() { // the answer may be from a new server
+			if verdict := c.verify(ctx, n); verdict.Class != rotation.OK {
+				return failed(n, verdict, len(answers))
+			}
+			losses = n.wire.Losses()
+		}
+		if err := vet.pass(ctx, p.requests[i], a); ctx.Err() != nil && err != nil {
+			*a = answer{Verdict: rotation.Verdict{Class: rotation.Timeout, Err: err}, from: n}
+		} else if err != nil {
+			c.heads.Recheck()
+			wait := min(c.heads.Pace()/2, 2*time.Second)
+			*a = answer{Verdict: rotation.Verdict{Class: rotation.Behind, Err: err, Wait: wait}, from: n, own: true}
+		}
+	}
+	return answers
+}
+
+// vetting is what is known of a node while its answers are checked.
+type vetting struct {
+	*Client
+	node  *node
+	view  *view
+	check *heads.Check
+	asked time.Time
+	had   uint64 // its head when it was asked
+}
+
+// pass returns an error if the answer must not reach the caller.
+func (v *vetting) pass(ctx context.Context, r *request, a *answer) error {
+	source := &v.node.head
+	shown, shows := uint64(0), false
+	if r.method.Shows != nil && a.Class == rotation.OK {
+		shown, shows = r.method.Shows(a.result)
+	}
+	round := v.view.round
+	if shows {
+		if r.namesHead() {
+			v.heads.Reported(source, shown, v.asked)
+		}
+		if v.heads.Holds(source, shown); heads.Leaps(v.had, shown) {
+			round = v.heads.Compare()
+		}
+	}
+	if !round.Clears(ctx, source) && (r.followsHead() || shows && shown > v.heads.Tip()) {
+		return fmt.Errorf("its head, block %d, is not the other endpoints' %d", source.Head(), v.heads.Tip())
+	}
+	switch {
+	case shows && r.namesHead():
+		return v.reach(ctx, shown)
+	case shows:
+		v.heads.Served(source, shown)
+	case v.node.headless.Load():
+	case r.needsBlock() && a.Class == rotation.OK && v.had < r.target.Number,
+		a.Class == rotation.Missing && r.target.At == dialect.AtNumber && v.had < r.target.Number && r.target.Number <= v.heads.Floor():
+		return fmt.Errorf("it is at block %d, and lacks block %d", v.had, r.target.Number)
+	case r.followsHead():
+		if v.check != nil {
+			if err := v.check.Wait(ctx); err != nil && !v.node.headless.Load() {
+				return fmt.Errorf("its head is unknown: %w", err)
+			} else if err != nil {
+				return nil
+			}
+		}
+		return v.reach(ctx, source.Head())
+	}
+	return nil
+}
+
+func (v *vetting) reach(ctx context.Context, head uint64) error {
+	if !v.heads.Reaches(ctx, &v.node.head, head, v.view.floor) {
+		return fmt.Errorf("it is at block %d, and block %d has already been seen", head, v.view.floor)
+	}
+	// A leap that no round has borne out must not become the floor.
+	if !heads.Leaps(v.heads.Tip(), head) || len(v.nodes()) == 1 {
+		v.heads.Served(&v.node.head, head)
+	}
+	return nil
+}

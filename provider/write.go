@@ -1,0 +1,178 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ethereum/go-ethereum/common"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/provider/internal/settle"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// maxLookups bounds the writes of one batch that are looked up at a time.
+const maxLookups = 32
+
+var errWrongHash = errors.New("the reply does not name the transaction that was sent")
+
+// sendOnce runs a parcel that must not arrive twice: one that holds a write or a filter call.
+func (c *Client) sendOnce(ctx context.Context, p parcel) ([]response, error) {
+	call := rotation.Call[*node]{Kind: p.kind(), Mode: rotation.Once, Heavy: p.heavy()}
+	p, holder, err := c.filters.route(p)
+	if err != nil {
+		return p.refuse(err)
+	}
+	relay := c.roster.Load().relays && slices.ContainsFunc(p.requests, (*request).isWrite)
+	call.Rank = func(n *node) rotation.Rank {
+		if n.spec.WriteOnly != relay || holder != nil && n != holder {
+			return rotation.Ineligible
+		}
+		return freshFirst(n)
+	}
+	call.FailFast = holder != nil
+	if err := c.checkChain(p); err != nil {
+		return p.refuse(err)
+	}
+	c.heads.Tick() // an agent that only writes should leave a stale endpoint too
+
+	p.once = true
+	answers, err := rotation.Do(ctx, c.rotor, call, func(ctx context.Context, n *node) ([]answer, rotation.Verdict) {
+		if v := c.verify(ctx, n); v.Class != rotation.OK {
+			return nil, v
+		}
+		if err := c.checkChain(p); err != nil { // the chain may only now be known
+			return nil, rotation.Verdict{Class: rotation.Local, Err: err, NotSent: true}
+		}
+		answers := c.exchange(ctx, n, p)
+		if answers[0].NotSent {
+			return nil, answers[0].Verdict
+		}
+		worst := rotation.Verdict{Class: rotation.OK}
+		for i := range answers {
+			if p.requests[i].checkReceipt(&answers[i]); gravity(answers[i].Class) > gravity(worst.Class) {
+				worst = answers[i].Verdict
+			}
+		}
+		return answers, worst
+	})
+	if answers == nil {
+		if holder != nil && ctx.Err() == nil && ClassOf(err) != rotation.RateLimit {
+			err = fmt.Errorf("%w: %w", ErrFilterLost, err)
+		}
+		return p.refuse(err)
+	}
+	return c.conclude(ctx, p, answers)
+}
+
+// checkChain refuses a parcel that holds a transaction for another chain.
+func (c *Client) checkChain(p parcel) error {
+	want := c.chain.id.Load()
+	for _, r := range p.requests {
+		if chain := r.signed.Chain(); chain != nil && want != 0 && !(chain.IsUint64() && chain.Uint64() == want) {
+			return fmt.Errorf("%w: transaction %s is signed for chain %d, and the endpoints serve %d", ErrWrongChain, r.signed.Hash, chain, want)
+		}
+	}
+	return nil
+}
+
+// checkReceipt holds a success to its word: it must name the transaction that was sent.
+func (r *request) checkReceipt(a *answer) {
+	if r.signed == nil || a.Class != rotation.OK {
+		return
+	}
+	named := a.result
+	if r.method.Sync {
+		named = jsonrpc.Field(a.result, "transactionHash")
+	}
+	if hash, ok := dialect.Hash(named); !ok || hash == (common.Hash{}) || r.signed.Tx != nil && hash != r.signed.Hash {
+		a.Class, a.Err, a.doubt = rotation.Server, errWrongHash, true
+	}
+}
+
+// conclude turns the answers to a parcel that was sent into responses, looking up the writes in doubt.
+func (c *Client) conclude(ctx context.Context, p parcel, answers []answer) ([]response, error) {
+	responses := make([]response, len(answers))
+	lookupCtx, cancel := context.WithTimeout(ctx, settle.Window)
+	defer cancel()
+	var lookups errgroup.Group
+	lookups.SetLimit(maxLookups)
+	for i, r := range p.requests {
+		a := answers[i]
+		if ctx.Err() != nil && !a.own && a.Class == rotation.Timeout && errors.Is(ctx.Err(), context.Canceled) {
+			a.Class, a.Err = rotation.Canceled, ctx.Err()
+		}
+		switch {
+		case !r.isWrite():
+			responses[i] = c.filters.conclude(p.kind(), r, a)
+		case a.doubt && r.signed != nil:
+			lookups.Go(func() error {
+				_, found := c.find(lookupCtx, r.signed.Hash, a.from)
+				responses[i] = c.concludeWrite(r, a, found)
+				return nil
+			})
+		default:
+			responses[i] = c.concludeWrite(r, a, false)
+		}
+	}
+	_ = lookups.Wait()
+
+	failure := slices.IndexFunc(responses, func(r response) bool { return r.err != nil })
+	if failure < 0 || slices.ContainsFunc(answers, func(a answer) bool { return a.own }) {
+		return responses, nil
+	}
+	whole := &WriteError{Class: answers[failure].Class, Endpoint: answers[failure].from.label, Err: answers[failure].Err}
+	for i, r := range p.requests {
+		if r.isWrite() {
+			whole.Outcome = whole.Outcome.and(OutcomeOf(responses[i].err))
+		}
+	}
+	if whole.Outcome == "" {
+		return responses, responses[failure].err
+	}
+	return responses, withCode(whole)
+}
+
+// concludeWrite is the write column of the retry matrix, for a write that was sent.
+func (c *Client) concludeWrite(r *request, a answer, found bool) response {
+	outcome := Rejected
+	switch {
+	case a.Class == rotation.OK || found:
+		outcome = Accepted
+	case a.doubt:
+		outcome = Unknown
+	case a.Class == rotation.AlreadyKnown:
+		outcome = Accepted
+	}
+	c.sent.add(r.signed, a.from, outcome)
+	switch {
+	case a.Class == rotation.OK:
+		if r.method.Shows != nil {
+			if block, ok := r.method.Shows(a.result); ok {
+				c.heads.Holds(&a.from.head, block)
+				c.heads.Served(&a.from.head, block)
+			}
+		}
+		return response{result: a.result}
+	case outcome == Accepted && r.signed != nil && !r.method.Sync:
+		return response{result: []byte(`"` + r.signed.Hash.Hex() + `"`)}
+	}
+	return response{err: withCode(r.writeError(outcome, a.Class, a.from, a.Err))}
+}
+
+func (r *request) writeError(outcome Outcome, class Class, at *node, err error) *WriteError {
+	e := &WriteError{Outcome: outcome, Class: class, Err: err}
+	if r.signed != nil {
+		e.Hash, e.Tx = r.signed.Hash, r.signed.Tx
+	}
+	if at != nil {
+		e.Endpoint = at.label
+	} else if gaveUp, ok := errors.AsType[*rotation.Error](err); ok && len(gaveUp.Attempts) > 0 {
+		e.Endpoint = gaveUp.Attempts[len(gaveUp.Attempts)-1].Endpoint
+	}
+	return e
+}
