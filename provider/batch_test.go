@@ -12,6 +12,7 @@ import (
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -28,8 +29,8 @@ func balances(n int) []rpc.BatchElem {
 func expectOwnBalances(t *testing.T, batch []rpc.BatchElem) {
 	t.Helper()
 	for i, elem := range batch {
-		check(t, elem.Error)
-		expect(t, "whose balance", new(big.Int).Rsh(elem.Result.(*hexutil.Big).ToInt(), 64).Int64(), int64(i))
+		expect.OK(t, elem.Error)
+		expect.Equal(t, "whose balance", new(big.Int).Rsh(elem.Result.(*hexutil.Big).ToInt(), 64).Int64(), int64(i))
 	}
 }
 
@@ -55,12 +56,12 @@ func TestBatchRepliesAreMatchedByID(t *testing.T) {
 					c, batch := w.dial(), balances(5)
 					w.Nodes[0].On(getBalance, reshaped(tc.edit))
 					if inner {
-						check(t, c.Client().BatchCallContext(t.Context(), batch))
+						expect.OK(t, c.Client().BatchCallContext(t.Context(), batch))
 					} else {
-						check(t, c.BatchCallContext(t.Context(), batch))
+						expect.OK(t, c.BatchCallContext(t.Context(), batch))
 					}
 					expectOwnBalances(t, batch)
-					expect(t, "reads retried", w.Nodes[1].Calls(getBalance), tc.retried)
+					expect.Equal(t, "reads retried", w.Nodes[1].Calls(getBalance), tc.retried)
 				})
 			}
 		})
@@ -71,14 +72,14 @@ func TestBatchElementsFailOnTheirOwn(t *testing.T) {
 	inBubble(t, 2, func(t *testing.T, w world) {
 		c := w.dial()
 		batch := append(balances(2), rpc.BatchElem{Method: "debug_traceTransaction"}, rpc.BatchElem{Method: getBalance, Args: []any{someone}, Result: new(int)})
-		check(t, c.BatchCallContext(t.Context(), batch))
+		expect.OK(t, c.BatchCallContext(t.Context(), batch))
 		expectOwnBalances(t, batch[:2])
-		expect(t, "refused element", provider.ClassOf(batch[2].Error), rotation.Unsupported)
-		expect(t, "its code", batch[2].Error.(rpc.Error).ErrorCode(), -32601) //nolint:errorlint // as users write it
-		expect(t, "undecodable element", provider.ClassOf(batch[3].Error), rotation.Local)
+		expect.Equal(t, "refused element", provider.ClassOf(batch[2].Error), rotation.Unsupported)
+		expect.Equal(t, "its code", batch[2].Error.(rpc.Error).ErrorCode(), -32601) //nolint:errorlint // as users write it
+		expect.Equal(t, "undecodable element", provider.ClassOf(batch[3].Error), rotation.Local)
 
 		w.all(getBalance, fakenode.Body(503, ""))
-		expect(t, "whole batch", provider.ClassOf(c.BatchCallContext(t.Context(), balances(2))), rotation.Server)
+		expect.Equal(t, "whole batch", provider.ClassOf(c.BatchCallContext(t.Context(), balances(2))), rotation.Server)
 	})
 }
 
@@ -96,17 +97,17 @@ func TestEachWriteInABatchHasItsOwnOutcome(t *testing.T) {
 				batch = append(batch, rpc.BatchElem{Method: sendRaw, Args: []any{rawOf(payment(nonce))}, Result: new(common.Hash)})
 			}
 			if inner {
-				check(t, c.Client().BatchCallContext(t.Context(), batch))
+				expect.OK(t, c.Client().BatchCallContext(t.Context(), batch))
 			} else {
-				check(t, c.BatchCallContext(t.Context(), batch))
+				expect.OK(t, c.BatchCallContext(t.Context(), batch))
 			}
 			expectOwnBalances(t, batch[:1])
 			for i, want := range []provider.Outcome{provider.Accepted, provider.Accepted, provider.Rejected, provider.Unknown} {
-				expect(t, fmt.Sprint("write ", i), provider.OutcomeOf(batch[i+1].Error), want)
+				expect.Equal(t, fmt.Sprint("write ", i), provider.OutcomeOf(batch[i+1].Error), want)
 			}
-			expect(t, "hash of the write that was looked up", *batch[2].Result.(*common.Hash), payment(1).Hash())
-			expect(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[4 0]")
-			expect(t, "several outcomes joined", provider.OutcomeOf(errors.Join(batch[3].Error, batch[4].Error)), provider.Unknown)
+			expect.Equal(t, "hash of the write that was looked up", *batch[2].Result.(*common.Hash), payment(1).Hash())
+			expect.Equal(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[4 0]")
+			expect.Equal(t, "several outcomes joined", provider.OutcomeOf(errors.Join(batch[3].Error, batch[4].Error)), provider.Unknown)
 		})
 	}
 }
@@ -114,10 +115,10 @@ func TestEachWriteInABatchHasItsOwnOutcome(t *testing.T) {
 func TestBatchLimit(t *testing.T) {
 	inBubble(t, 1, func(t *testing.T, w world) {
 		c, batch := w.dial(), balances(10_001)
-		expectText(t, c.BatchCallContext(t.Context(), batch), "limit of 10000")
-		expect(t, "calls", w.total(getBalance), 0)
-		check(t, c.BatchCallContext(t.Context(), batch[:10_000]))
+		expect.Says(t, c.BatchCallContext(t.Context(), batch), "limit of 10000")
+		expect.Equal(t, "calls", w.total(getBalance), 0)
+		expect.OK(t, c.BatchCallContext(t.Context(), batch[:10_000]))
 		expectOwnBalances(t, batch[:10_000])
-		expectText(t, c.BatchCallContext(t.Context(), nil), "empty batch")
+		expect.Says(t, c.BatchCallContext(t.Context(), nil), "empty batch")
 	})
 }

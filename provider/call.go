@@ -106,6 +106,9 @@ func (c *Client) call(ctx context.Context, r *request) ([]byte, error) {
 	return responses[0].result, responses[0].err
 }
 
+// IsRead reports whether the client knows a method to be safe to repeat.
+func (c *Client) IsRead(method string) bool { return c.newRequest(method, nil).isRead() }
+
 // CallContext calls any method, as rpc.Client's does. A method that is not
 // known to be a read is sent at most once, and its error has an [Outcome].
 func (c *Client) CallContext(ctx context.Context, result any, method string, args ...any) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/big"
 	"slices"
 	"strings"
 	"sync"
@@ -110,7 +111,7 @@ func (c *Client) identify(n *node) *job[rotation.Verdict] {
 			return checkFailure(c.dialect.Identity, a.Verdict)
 		}
 		n.identity.Store(id)
-		c.count(false)
+		_ = c.count(false) // only an election whose time is up can fail
 		return rotation.Verdict{Class: rotation.OK}
 	})
 }
@@ -233,4 +234,12 @@ func describe(voters map[uint64][]string) string {
 		parts = append(parts, fmt.Sprintf("chain %d: %s", chain, strings.Join(names[:min(len(names), 3)], ", ")))
 	}
 	return strings.Join(parts[:min(len(parts), 5)], "; ")
+}
+
+// ChainID returns the chain that the client serves. Once that is known, it sends nothing.
+func (c *Client) ChainID(ctx context.Context) (*big.Int, error) {
+	if id := c.chain.id.Load(); id != 0 && c.ctx.Err() == nil && ctx.Err() == nil {
+		return new(big.Int).SetUint64(id), nil
+	}
+	return c.ethClient.ChainID(ctx)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -21,12 +22,12 @@ func TestWrongChainCannotWinByBeingFirstOrFastest(t *testing.T) {
 		w.Nodes[2].On(fakenode.Any, fakenode.After(700*time.Millisecond, fakenode.Answer))
 		c := w.dial()
 		readAt(t, c)
-		check(t, c.SendTransaction(t.Context(), payment(0)))
+		expect.OK(t, c.SendTransaction(t.Context(), payment(0)))
 		status := c.Status()
-		expect(t, "chain", status.ChainID, 1337)
-		expect(t, "state", status.Endpoints[0].State, rotation.Barred)
-		expect(t, "reason", status.Endpoints[0].Reason, "wrong chain: it serves chain 5, not 1337")
-		expect(t, "calls at the wrong endpoint", w.Nodes[0].Calls(fakenode.Any), 1)
+		expect.Equal(t, "chain", status.ChainID, 1337)
+		expect.Equal(t, "state", status.Endpoints[0].State, rotation.Barred)
+		expect.Equal(t, "reason", status.Endpoints[0].Reason, "wrong chain: it serves chain 5, not 1337")
+		expect.Equal(t, "calls at the wrong endpoint", w.Nodes[0].Calls(fakenode.Any), 1)
 	})
 }
 
@@ -47,7 +48,7 @@ func TestDialWaitsOnlyWhileThereIsNoMajority(t *testing.T) {
 			}
 			start := time.Now()
 			w.dial(tc.opts...)
-			expect(t, fmt.Sprint("time with ", tc.hung, " of ", tc.urls, " hung"), time.Since(start), tc.want)
+			expect.Equal(t, fmt.Sprint("time with ", tc.hung, " of ", tc.urls, " hung"), time.Since(start), tc.want)
 		})
 	}
 }
@@ -56,12 +57,12 @@ func TestTieNamesBothChainsAndTheOption(t *testing.T) {
 	inBubble(t, 2, func(t *testing.T, w world) {
 		w.Nodes[0].Chain.Store(5)
 		_, err := provider.Dial(t.Context(), w.URLs(), provider.WithDialer(w.Dial))
-		expectText(t, err, "chain 5: a.test#1", "chain 1337: b.test#2", "WithChainID")
+		expect.Says(t, err, "chain 5: a.test#1", "chain 1337: b.test#2", "WithChainID")
 		_, err = provider.Dial(t.Context(), w.URLs(), provider.WithDialer(w.Dial), provider.WithChainID(10))
-		expectText(t, err, "no endpoint serves chain 10")
+		expect.Says(t, err, "no endpoint serves chain 10")
 
 		readAt(t, w.dial(provider.WithChainID(1337)))
-		expect(t, "reads", fmt.Sprint(w.calls(getBalance)), "[0 1]")
+		expect.Equal(t, "reads", fmt.Sprint(w.calls(getBalance)), "[0 1]")
 
 		// The same tie, found only after an outage at the start.
 		w.Break(0, fakenode.ErrRefused)
@@ -70,8 +71,8 @@ func TestTieNamesBothChainsAndTheOption(t *testing.T) {
 		w.Break(0, nil)
 		w.Break(1, nil)
 		err = c.SendTransaction(t.Context(), payment(0))
-		expectText(t, err, "WithChainID")
-		expect(t, "outcome", provider.OutcomeOf(err), provider.NotSent)
+		expect.Says(t, err, "WithChainID")
+		expect.Equal(t, "outcome", provider.OutcomeOf(err), provider.NotSent)
 	})
 }
 
@@ -85,9 +86,9 @@ func TestEndpointThatReturnsAsAnotherChainIsBarred(t *testing.T) {
 		w.Break(1, nil)
 		w.Break(0, fakenode.ErrRefused)
 		_, err := c.BalanceAt(t.Context(), someone, nil)
-		expect(t, "unavailable", errors.Is(err, provider.ErrUnavailable), true)
-		expect(t, "reads at B", w.Nodes[1].Calls(getBalance), 0)
-		expect(t, "state", stateOf(c, 1), rotation.Barred)
+		expect.Equal(t, "unavailable", errors.Is(err, provider.ErrUnavailable), true)
+		expect.Equal(t, "reads at B", w.Nodes[1].Calls(getBalance), 0)
+		expect.Equal(t, "state", stateOf(c, 1), rotation.Barred)
 
 		w.Nodes[1].Chain.Store(1337)
 		pass(5*time.Minute + time.Second)
@@ -107,9 +108,9 @@ func TestMajorityThatArrivesLateOverrulesALoneEndpoint(t *testing.T) {
 		pass(time.Second)
 		readAt(t, c)
 		pass(time.Second)
-		expect(t, "block", readAt(t, c), 100)
-		expect(t, "chain", c.Status().ChainID, 1337)
-		expect(t, "state", stateOf(c, 0), rotation.Barred)
+		expect.Equal(t, "block", readAt(t, c), 100)
+		expect.Equal(t, "chain", c.Status().ChainID, 1337)
+		expect.Equal(t, "state", stateOf(c, 0), rotation.Barred)
 	})
 }
 
@@ -124,11 +125,11 @@ func TestChainIsCheckedAgainAfterALostConnectionOrAnAbsence(t *testing.T) {
 				for range 10 {
 					readAt(t, c)
 				}
-				expect(t, "checks while connected", w.Nodes[0].Calls("eth_chainId"), 1)
+				expect.Equal(t, "checks while connected", w.Nodes[0].Calls("eth_chainId"), 1)
 				w.Nodes[0].Chain.Store(5)
 				swap(w)
 				readAt(t, c)
-				expect(t, "reads", fmt.Sprint(w.calls(getBalance)), "[10 1]")
+				expect.Equal(t, "reads", fmt.Sprint(w.calls(getBalance)), "[10 1]")
 			})
 		})
 	}
@@ -140,11 +141,11 @@ func TestTransactionForAnotherChainIsNotSent(t *testing.T) {
 		c := w.dial()
 		for way, send := range waysToSend {
 			err := send(t.Context(), c, foreign)
-			expect(t, way, provider.OutcomeOf(err), provider.NotSent)
-			expect(t, "class", provider.ClassOf(err), rotation.WrongChain)
-			expectText(t, err, "chain 1,", "1337")
+			expect.Equal(t, way, provider.OutcomeOf(err), provider.NotSent)
+			expect.Equal(t, "class", provider.ClassOf(err), rotation.WrongChain)
+			expect.Says(t, err, "chain 1,", "1337")
 		}
-		expect(t, "sends", w.total(sendRaw), 0)
-		check(t, c.SendTransaction(t.Context(), types.MustSignNewTx(payer.Key, types.HomesteadSigner{}, &types.LegacyTx{})))
+		expect.Equal(t, "sends", w.total(sendRaw), 0)
+		expect.OK(t, c.SendTransaction(t.Context(), types.MustSignNewTx(payer.Key, types.HomesteadSigner{}, &types.LegacyTx{})))
 	})
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/ethereum/go-ethereum/ethclient"
 	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -49,10 +50,10 @@ func TestOtherWordingsGetTheirClass(t *testing.T) { testClasses(t, "../testdata/
 
 func testClasses(t *testing.T, path string) {
 	data, err := os.ReadFile(path)
-	check(t, err)
+	expect.OK(t, err)
 	for line := range bytes.Lines(data) {
 		reply := recordedReply{Method: "eth_call", Status: http.StatusOK}
-		check(t, json.Unmarshal(line, &reply))
+		expect.OK(t, json.Unmarshal(line, &reply))
 		if otherFamily.MatchString(reply.ID) {
 			continue
 		}
@@ -74,7 +75,7 @@ func testClasses(t *testing.T, path string) {
 					err = c.CallContext(t.Context(), nil, reply.Method)
 				}
 				got := class.Load().(rotation.Class)
-				expect(t, "ClassOf", provider.ClassOf(err), got)
+				expect.Equal(t, "ClassOf", provider.ClassOf(err), got)
 				if got == rotation.OK {
 					got = rotation.Answer
 				}
@@ -82,7 +83,7 @@ func testClasses(t *testing.T, path string) {
 					t.Logf("got %s for %s: %s", got, reply.Class, reply.Note)
 					return
 				}
-				expect(t, "class", got, reply.Class)
+				expect.Equal(t, "class", got, reply.Class)
 			})
 		})
 	}
@@ -153,8 +154,8 @@ func partsOf(ctx context.Context, c reader, header *types.Header, block *types.B
 
 func TestRecordingsGiveWhatEthclientGives(t *testing.T) {
 	files, err := filepath.Glob(corpus(t, "execution-apis/*/*.io"))
-	check(t, err)
-	expect(t, "found recordings", len(files) > 0, true)
+	expect.OK(t, err)
+	expect.Equal(t, "found recordings", len(files) > 0, true)
 	for _, file := range files {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			request, reply := readRecording(t, file)
@@ -163,7 +164,7 @@ func TestRecordingsGiveWhatEthclientGives(t *testing.T) {
 				transport := &http.Transport{DialContext: w.Dial}
 				defer transport.CloseIdleConnections()
 				peer, err := rpc.DialOptions(t.Context(), w.URL(0), rpc.WithHTTPClient(&http.Client{Transport: transport}))
-				check(t, err)
+				expect.OK(t, err)
 				c := w.dial()
 
 				var args []any
@@ -172,16 +173,16 @@ func TestRecordingsGiveWhatEthclientGives(t *testing.T) {
 				}
 				var got, want json.RawMessage
 				gotErr, wantErr := c.CallContext(t.Context(), &got, request.Method, args...), peer.CallContext(t.Context(), &want, request.Method, args...)
-				expect(t, "raw result", string(got), string(want))
-				expect(t, "raw error", describeError(gotErr), describeError(wantErr))
+				expect.Equal(t, "raw result", string(got), string(want))
+				expect.Equal(t, "raw error", describeError(gotErr), describeError(wantErr))
 
 				wantValue, wantErr := typedRead(t.Context(), ethclient.NewClient(peer), request.Method)
 				for _, ours := range []reader{c, c.Eth()} {
 					gotValue, gotErr := typedRead(t.Context(), ours, request.Method)
 					got, _ = json.Marshal(gotValue)
 					want, _ = json.Marshal(wantValue)
-					expect(t, "typed result", string(got), string(want))
-					expect(t, "typed error", describeError(gotErr), describeError(wantErr))
+					expect.Equal(t, "typed result", string(got), string(want))
+					expect.Equal(t, "typed error", describeError(gotErr), describeError(wantErr))
 				}
 			})
 		})
@@ -195,7 +196,7 @@ func describeError(err error) string {
 	}
 	if e, ok := err.(rpc.DataError); ok { //nolint:errorlint // as users write it
 		data, _ := ethclient.RevertErrorData(err)
-		return fmt.Sprint(err, err.(rpc.Error).ErrorCode(), e.ErrorData(), data) //nolint:errorlint // the same
+		return fmt.Sprint(err, err.(rpc.Error).ErrorCode(), e.ErrorData(), string(data)) //nolint:errorlint // the same
 	}
 	return fmt.Sprint(err, err == ethereum.NotFound) //nolint:errorlint // the same
 }
@@ -207,12 +208,12 @@ type recordedRequest struct {
 
 func readRecording(t *testing.T, path string) (request recordedRequest, reply string) {
 	data, err := os.ReadFile(path)
-	check(t, err)
+	expect.OK(t, err)
 	lines := bufio.NewScanner(bytes.NewReader(data))
 	lines.Buffer(nil, 1<<24)
 	for lines.Scan() {
 		if text, ok := strings.CutPrefix(lines.Text(), ">> "); ok {
-			check(t, json.Unmarshal([]byte(text), &request))
+			expect.OK(t, json.Unmarshal([]byte(text), &request))
 		} else if text, ok := strings.CutPrefix(lines.Text(), "<< "); ok {
 			reply = text
 		}

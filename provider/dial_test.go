@@ -17,6 +17,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -33,7 +34,7 @@ func TestListsAsPeopleWriteThem(t *testing.T) {
 			for _, e := range dial(t, typed, provider.WithDialer(w.Dial)).Status().Endpoints {
 				names = append(names, e.Name)
 			}
-			expect(t, fmt.Sprintf("%q", list), strings.Join(names, " "), "a.test#1 b.test#2")
+			expect.Equal(t, fmt.Sprintf("%q", list), strings.Join(names, " "), "a.test#1 b.test#2")
 		})
 	}
 }
@@ -79,8 +80,8 @@ func TestBadInputIsNamedWithoutItsKey(t *testing.T) {
 			opts = append(opts, tc.opt)
 		}
 		_, err := provider.Dial(t.Context(), tc.list, opts...)
-		expectText(t, err, tc.want)
-		expect(t, "key shown", strings.Contains(fmt.Sprint(err), "SECRET"), false)
+		expect.Says(t, err, tc.want)
+		expect.Equal(t, "key shown", strings.Contains(fmt.Sprint(err), "SECRET"), false)
 	}
 }
 
@@ -97,8 +98,8 @@ func TestCredentialsReachOnlyTheirEndpoint(t *testing.T) {
 		a := "http://me:p%40ss@node.a.test/v2/key?k=1"
 		_ = pendingRead(t, dial(t, a+","+w.URL(1), provider.WithDialer(w.Dial),
 			provider.WithEndpoint(provider.Endpoint{URL: a, Header: http.Header{"x-key": {"abc"}}})))
-		expect(t, "A saw", seen[0], "/v2/key?k=1 me p@ss abc")
-		expect(t, "B saw", seen[1], "/   ")
+		expect.Equal(t, "A saw", seen[0], "/v2/key?k=1 me p@ss abc")
+		expect.Equal(t, "B saw", seen[1], "/   ")
 	})
 }
 
@@ -121,8 +122,8 @@ func TestProxyVariables(t *testing.T) {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}))
 	readAt(t, c)
-	check(t, c.SendTransaction(t.Context(), payment(0)))
-	expect(t, "proxied requests", proxied.Load(), 3)
+	expect.OK(t, c.SendTransaction(t.Context(), payment(0)))
+	expect.Equal(t, "proxied requests", proxied.Load(), 3)
 }
 
 func TestOversizedRepliesAreCutOff(t *testing.T) {
@@ -147,8 +148,8 @@ func TestOversizedRepliesAreCutOff(t *testing.T) {
 				c := w.dial(provider.WithMaxReplySize(1 << 20))
 				w.all(getBalance, reply)
 				w.all(sendRaw, reply)
-				expectText(t, pendingRead(t, c), "limit of 1048576 bytes")
-				expect(t, "a write", provider.OutcomeOf(c.SendTransaction(t.Context(), payment(0))), provider.Unknown)
+				expect.Says(t, pendingRead(t, c), "limit of 1048576 bytes")
+				expect.Equal(t, "a write", provider.OutcomeOf(c.SendTransaction(t.Context(), payment(0))), provider.Unknown)
 			})
 		})
 	}
@@ -194,8 +195,8 @@ func TestConnectionsAreReusedWhenBodiesEndLate(t *testing.T) {
 		for range 30 {
 			readAt(t, c)
 		}
-		expect(t, protocol+" connections", dialer.made.Load(), 1)
-		expect(t, protocol+" resets", resets.Load(), 0)
+		expect.Equal(t, protocol+" connections", dialer.made.Load(), 1)
+		expect.Equal(t, protocol+" resets", resets.Load(), 0)
 	}
 }
 
@@ -208,13 +209,13 @@ func TestCloseLeavesNothing(t *testing.T) {
 		var dialer countedDialer
 		for range 200 {
 			c, err := provider.Dial(t.Context(), urlsOf(s.http), s.tls, provider.WithDialer(dialer.dial))
-			check(t, err)
-			check(t, c.SendTransaction(t.Context(), payment(0)))
-			check(t, c.CallContext(t.Context(), nil, "eth_chainId"))
+			expect.OK(t, err)
+			expect.OK(t, c.SendTransaction(t.Context(), payment(0)))
+			expect.OK(t, c.CallContext(t.Context(), nil, "eth_chainId"))
 			c.Close()
 		}
 		goleak.VerifyNone(t, before)
-		expect(t, protocol+" sockets left", dialer.open.Load(), 0)
+		expect.Equal(t, protocol+" sockets left", dialer.open.Load(), 0)
 	}
 }
 
@@ -225,15 +226,15 @@ func TestCloseEndsCallsUnderWay(t *testing.T) {
 		w.all(sendRaw, fakenode.Hang)
 		time.AfterFunc(time.Second, c.Close)
 		var calls sync.WaitGroup
-		calls.Go(func() { expect(t, "read", errors.Is(pendingRead(t, c), provider.ErrClosed), true) })
+		calls.Go(func() { expect.Equal(t, "read", errors.Is(pendingRead(t, c), provider.ErrClosed), true) })
 		calls.Go(func() {
-			expect(t, "write", provider.OutcomeOf(c.SendTransaction(t.Context(), payment(0))), provider.Unknown)
+			expect.Equal(t, "write", provider.OutcomeOf(c.SendTransaction(t.Context(), payment(0))), provider.Unknown)
 		})
 		calls.Wait()
-		expect(t, "time", time.Since(start), time.Second)
+		expect.Equal(t, "time", time.Since(start), time.Second)
 		err := c.SendTransaction(t.Context(), payment(1))
-		expect(t, "later write", provider.OutcomeOf(err), provider.NotSent)
-		expect(t, "its cause", errors.Is(err, provider.ErrClosed), true)
-		expect(t, "state", stateOf(c, 0), rotation.Healthy)
+		expect.Equal(t, "later write", provider.OutcomeOf(err), provider.NotSent)
+		expect.Equal(t, "its cause", errors.Is(err, provider.ErrClosed), true)
+		expect.Equal(t, "state", stateOf(c, 0), rotation.Healthy)
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/ethclient"
 
+	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/testcontract/vaultv1"
 	"github.com/rpcrotor/rpcrotor/internal/testcontract/vaultv2"
 	"github.com/rpcrotor/rpcrotor/provider"
@@ -21,7 +22,7 @@ import (
 func TestClientHasEveryEthclientMethod(t *testing.T) {
 	theirs, ours := reflect.ValueOf(new(ethclient.Client)), reflect.ValueOf(new(provider.Client))
 	for method := range theirs.Type().Methods() {
-		expect(t, method.Name, ours.MethodByName(method.Name).Type(), theirs.MethodByName(method.Name).Type())
+		expect.Equal(t, method.Name, ours.MethodByName(method.Name).Type(), theirs.MethodByName(method.Name).Type())
 	}
 }
 
@@ -33,9 +34,9 @@ func TestBindingsWorkWhileEndpointsFail(t *testing.T) {
 	chain.Endpoints[0].Set(providertest.LoseWriteReplies())
 
 	address, tx, v1, err := vaultv1.DeployVault(auth, c, "vault", big.NewInt(1))
-	check(t, err)
+	expect.OK(t, err)
 	_, err = bindv1.WaitDeployed(t.Context(), c, tx)
-	check(t, err)
+	expect.OK(t, err)
 
 	chain.Endpoints[0].Set(providertest.HTMLPage())
 	chain.Endpoints[1].Set(providertest.Down())
@@ -43,30 +44,30 @@ func TestBindingsWorkWhileEndpointsFail(t *testing.T) {
 	instance := v2.Instance(c, address)
 	for range 3 { // until the endpoint that shows a page is set aside
 		_, err = bind.Call(instance, nil, v2.PackName(), v2.UnpackName)
-		check(t, err)
+		expect.OK(t, err)
 	}
 	tx, err = bind.Transact(instance, auth, v2.PackStore(big.NewInt(42)))
-	check(t, err)
+	expect.OK(t, err)
 	receipt, err := bind.WaitMined(t.Context(), c, tx.Hash())
-	check(t, err)
+	expect.OK(t, err)
 
 	for _, opts := range []*bind.CallOpts{nil, {Pending: true}, {BlockHash: receipt.BlockHash}, {BlockNumber: receipt.BlockNumber}} {
 		value, err := v1.Value(opts)
-		check(t, err)
-		expect(t, "value", value.Int64(), 42)
+		expect.OK(t, err)
+		expect.Equal(t, "value", value.Int64(), 42)
 	}
 	events, err := v1.FilterStored(nil, nil)
-	check(t, err)
-	expect(t, "an event", events.Next() && events.Event.Value.Int64() == 42, true)
+	expect.OK(t, err)
+	expect.Equal(t, "an event", events.Next() && events.Event.Value.Int64() == 42, true)
 
 	_, err = v1.Store(auth, big.NewInt(2e9))
 	data, _ := ethclient.RevertErrorData(err)
 	custom, err := v2.UnpackError(data)
-	check(t, err)
-	expect(t, "custom error", custom.(*vaultv2.VaultTooLarge).Given.Int64(), 2e9)
+	expect.OK(t, err)
+	expect.Equal(t, "custom error", custom.(*vaultv2.VaultTooLarge).Given.Int64(), 2e9)
 
 	_, err = c.TransactionReceipt(t.Context(), common.Hash{1})
-	expect(t, "NotFound", err, ethereum.NotFound)
+	expect.Equal(t, "NotFound", err, ethereum.NotFound)
 	_, err = c.BlockByNumber(t.Context(), big.NewInt(1e9))
-	expect(t, "NotFound", err, ethereum.NotFound)
+	expect.Equal(t, "NotFound", err, ethereum.NotFound)
 }

@@ -14,20 +14,14 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
-func between(t testing.TB, what string, got, low, high time.Duration) {
-	t.Helper()
-	if got < low || got > high {
-		t.Errorf("%s: got %v, want %v to %v", what, got, low, high)
-	}
-}
-
-func cooldown(c *provider.Client, i int) time.Duration {
-	return time.Until(c.Status().Endpoints[i].Until)
+func cooldown(c *provider.Client) time.Duration {
+	return time.Until(c.Status().Endpoints[0].Until)
 }
 
 // Reported case 10.
@@ -43,10 +37,10 @@ func TestSilentEndpointDoesNotUseUpTheDeadline(t *testing.T) {
 			w.Nodes[0].On(getBalance, silence)
 			start := time.Now()
 			_, err := c.BalanceAt(within(t, 2*time.Second), someone, nil)
-			check(t, err)
-			between(t, "a hedged read", time.Since(start), 0, 700*time.Millisecond)
+			expect.OK(t, err)
+			expect.Between(t, "a hedged read", time.Since(start), 0, 700*time.Millisecond)
 			_, err = c.PendingBalanceAt(within(t, 2*time.Second), someone)
-			check(t, err)
+			expect.OK(t, err)
 		})
 	}
 }
@@ -62,15 +56,15 @@ func TestThrottlesCoolBrieflyAndARefusedKeyForLong(t *testing.T) {
 		} {
 			w.Nodes[0].On(getBalance, throttle)
 			readAt(t, c)
-			between(t, "cooldown", cooldown(c, 0), 400*time.Millisecond, 2400*time.Millisecond)
-			pass(cooldown(c, 0))
+			expect.Between(t, "cooldown", cooldown(c), 400*time.Millisecond, 2400*time.Millisecond)
+			pass(cooldown(c))
 			readAt(t, c) // starts the trial
 			pass(0)
-			expect(t, "state", stateOf(c, 0), rotation.Healthy)
+			expect.Equal(t, "state", stateOf(c, 0), rotation.Healthy)
 		}
 		w.Nodes[0].On(getBalance, fakenode.Body(401, ""))
 		readAt(t, c)
-		expect(t, "cooldown", cooldown(c, 0), 5*time.Minute)
+		expect.Equal(t, "cooldown", cooldown(c), 5*time.Minute)
 	})
 }
 
@@ -97,7 +91,7 @@ func TestWaitHintsAreObeyedWithAFloorAndACap(t *testing.T) {
 			c := w.dial()
 			w.Nodes[0].On(getBalance, tc.reply)
 			readAt(t, c)
-			between(t, "cooldown", cooldown(c, 0), tc.low, tc.high)
+			expect.Between(t, "cooldown", cooldown(c), tc.low, tc.high)
 		})
 	}
 }
@@ -114,17 +108,17 @@ func TestCooldownsDoubleUpToTheirCap(t *testing.T) {
 			pass(0)
 			var calls sync.WaitGroup
 			for range 50 { // which count as one failure
-				calls.Go(func() { check(t, pendingRead(t, c)) })
+				calls.Go(func() { expect.OK(t, pendingRead(t, c)) })
 			}
 			calls.Wait()
 			for step := range 10 {
 				want := min(600*time.Millisecond<<step, limit)
 				left := c.Status().Endpoints[0].Until.Sub(c.Status().Endpoints[0].Since)
 				if step > 0 {
-					left = cooldown(c, 0)
+					left = cooldown(c)
 				}
-				between(t, fmt.Sprint("cooldown ", step), left, want*2/3, want)
-				pass(cooldown(c, 0))
+				expect.Between(t, fmt.Sprint("cooldown ", step), left, want*2/3, want)
+				pass(cooldown(c))
 				readAt(t, c)
 				pass(0)
 			}
@@ -147,7 +141,7 @@ func TestScatteredErrorsBenchNobodyButMostOfAWindowDoes(t *testing.T) {
 			for range 60 {
 				readAt(t, c)
 			}
-			expect(t, pattern, stateOf(c, 0) == rotation.Cooling, benched)
+			expect.Equal(t, pattern, stateOf(c, 0) == rotation.Cooling, benched)
 		})
 	}
 }
@@ -161,8 +155,8 @@ func TestComingBackToAnEndpointWaitsLongerEachTime(t *testing.T) {
 			rw.WriteHeader(http.StatusBadGateway)
 		})
 		_ = pendingRead(t, c)
-		between(t, "first wait", arrivals[1].Sub(arrivals[0]), 133*time.Millisecond, 200*time.Millisecond)
-		between(t, "second wait", arrivals[2].Sub(arrivals[1]), 266*time.Millisecond, 400*time.Millisecond)
+		expect.Between(t, "first wait", arrivals[1].Sub(arrivals[0]), 133*time.Millisecond, 200*time.Millisecond)
+		expect.Between(t, "second wait", arrivals[2].Sub(arrivals[1]), 266*time.Millisecond, 400*time.Millisecond)
 	})
 }
 
@@ -173,9 +167,9 @@ func TestAllKeysRefusedFailsAtOnceAndKeepsTrying(t *testing.T) {
 		for range 100 {
 			start := time.Now()
 			err := pendingRead(t, c)
-			expect(t, "class", provider.ClassOf(err), rotation.Auth)
-			expectText(t, err, "invalid key")
-			expect(t, "time", time.Since(start), 0)
+			expect.Equal(t, "class", provider.ClassOf(err), rotation.Auth)
+			expect.Says(t, err, "invalid key")
+			expect.Equal(t, "time", time.Since(start), 0)
 			pass(100 * time.Millisecond)
 		}
 		if n := w.total(fakenode.Any); n > 10 {
@@ -185,7 +179,7 @@ func TestAllKeysRefusedFailsAtOnceAndKeepsTrying(t *testing.T) {
 		pass(3 * time.Second)
 		_ = pendingRead(t, c)
 		pass(0)
-		check(t, pendingRead(t, c))
+		expect.OK(t, pendingRead(t, c))
 	})
 }
 
@@ -221,9 +215,9 @@ func TestStateChangesAreToldOnce(t *testing.T) {
 		traffic()
 		w.Nodes[0].On(fakenode.Any, nil)
 		traffic()
-		expect(t, "events", strings.Join(changes, "; "), "a.test#1 cooling server; a.test#1 healthy ")
-		expect(t, "log lines", strings.Count(log.String(), "\n"), 2)
-		expect(t, "lines with the class as a field", strings.Count(log.String(), `"class":"server"`), 1)
+		expect.Equal(t, "events", strings.Join(changes, "; "), "a.test#1 cooling server; a.test#1 healthy ")
+		expect.Equal(t, "log lines", strings.Count(log.String(), "\n"), 2)
+		expect.Equal(t, "lines with the class as a field", strings.Count(log.String(), `"class":"server"`), 1)
 	})
 }
 
@@ -245,8 +239,8 @@ func TestTimeouts(t *testing.T) {
 		} {
 			c, start := w.dial(tc.opts...), time.Now()
 			err := c.CallContext(t.Context(), nil, tc.method)
-			expect(t, "time", time.Since(start), tc.want)
-			expect(t, "a deadline", errors.Is(err, context.DeadlineExceeded), true)
+			expect.Equal(t, "time", time.Since(start), tc.want)
+			expect.Equal(t, "a deadline", errors.Is(err, context.DeadlineExceeded), true)
 		}
 	})
 }

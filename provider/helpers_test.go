@@ -184,7 +184,7 @@ type sideBySide struct {
 }
 
 func newSideBySide(t *testing.T) *sideBySide {
-	return &sideBySide{t: t, slots: make(chan struct{}, 48)}
+	return &sideBySide{t: t, slots: make(chan struct{}, 8)}
 }
 
 func (s *sideBySide) run(name string, f func(*testing.T)) {
@@ -229,27 +229,4 @@ func corpus(t testing.TB, path string) string {
 		t.Skip("RPCROTOR_CORPUS is not set")
 	}
 	return filepath.Join(root, path)
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func expect[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func expectText(t testing.TB, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("the error should say %q: %v", part, err)
-		}
-	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -104,31 +105,31 @@ func TestMatrixReadsAndEndpoints(t *testing.T) {
 
 				start := time.Now()
 				err := pendingRead(t, c)
-				expect(t, "class", first.Load().(rotation.Class), row.class)
-				expect(t, "succeeded", err == nil, row.readGoes)
-				expect(t, "attempts at A", w.Nodes[0].Calls(getBalance), 1)
-				expect(t, "went to B", w.Nodes[1].Calls(getBalance) == 1, row.readGoes)
+				expect.Equal(t, "class", first.Load().(rotation.Class), row.class)
+				expect.Equal(t, "succeeded", err == nil, row.readGoes)
+				expect.Equal(t, "attempts at A", w.Nodes[0].Calls(getBalance), 1)
+				expect.Equal(t, "went to B", w.Nodes[1].Calls(getBalance) == 1, row.readGoes)
 				if row.class != rotation.Timeout {
-					expect(t, "time slept", time.Since(start), 0)
+					expect.Equal(t, "time slept", time.Since(start), 0)
 				}
 				if _, bare := err.(rpc.DataError); err != nil && (!bare || provider.ClassOf(err) != row.class) { //nolint:errorlint // as users write it
 					t.Errorf("an answer must be returned as it came: %#v", err)
 				}
 
 				atOnce := row.endpoint == coolsBriefly || row.endpoint == coolsLong
-				expect(t, "cooling after one call", stateOf(c, 0) == rotation.Cooling, atOnce)
+				expect.Equal(t, "cooling after one call", stateOf(c, 0) == rotation.Cooling, atOnce)
 				_, _ = pendingRead(t, c), pendingRead(t, c)
 				status := c.Status().Endpoints[0]
-				expect(t, "cooling after three", status.State == rotation.Cooling, atOnce || row.endpoint == coolsIfItPersists)
+				expect.Equal(t, "cooling after three", status.State == rotation.Cooling, atOnce || row.endpoint == coolsIfItPersists)
 				if status.State == rotation.Cooling {
-					expect(t, "class in the status", status.Class, row.class)
-					expect(t, "a long cooldown", time.Until(status.Until) > time.Second, row.endpoint == coolsLong)
+					expect.Equal(t, "class in the status", status.Class, row.class)
+					expect.Equal(t, "a long cooldown", time.Until(status.Until) > time.Second, row.endpoint == coolsLong)
 				}
 				if row.endpoint == avoidedForThatCall {
-					expect(t, "calls of that kind at A", w.Nodes[0].Calls(getBalance), 1)
+					expect.Equal(t, "calls of that kind at A", w.Nodes[0].Calls(getBalance), 1)
 					_, err := c.TransactionReceipt(t.Context(), payment(0).Hash())
-					expect(t, "another kind went to A", w.Nodes[0].Calls("eth_getTransactionReceipt"), 1)
-					expect(t, "its class", provider.ClassOf(err), rotation.Missing)
+					expect.Equal(t, "another kind went to A", w.Nodes[0].Calls("eth_getTransactionReceipt"), 1)
+					expect.Equal(t, "its class", provider.ClassOf(err), rotation.Missing)
 				}
 			})
 		})
@@ -144,8 +145,8 @@ func TestMatrixReadsOnSockets(t *testing.T) {
 				s := serveNodes(t, protocol, 2)
 				c := s.dial(t, provider.WithTimeouts(provider.Timeouts{Attempt: 3 * time.Second}))
 				s.nodes[0].On(getBalance, row.reply)
-				expect(t, "succeeded", pendingRead(t, c) == nil, row.readGoes)
-				expect(t, "attempts at A", s.nodes[0].Calls(getBalance), 1)
+				expect.Equal(t, "succeeded", pendingRead(t, c) == nil, row.readGoes)
+				expect.Equal(t, "attempts at A", s.nodes[0].Calls(getBalance), 1)
 			})
 		}
 	}
@@ -175,14 +176,14 @@ func TestMatrixWrites(t *testing.T) {
 							}
 							s.nodes[0].On(sendRaw, reply)
 							err := send(within(t, patience), s.dial(t), payment(0))
-							expect(t, "outcome", provider.OutcomeOf(err), want)
+							expect.Equal(t, "outcome", provider.OutcomeOf(err), want)
 							if want == provider.Accepted {
-								check(t, err)
+								expect.OK(t, err)
 							} else {
-								expect(t, "class", provider.ClassOf(err), row.class)
+								expect.Equal(t, "class", provider.ClassOf(err), row.class)
 							}
-							expect(t, "sends at A", s.nodes[0].Calls(sendRaw), 1)
-							expect(t, "sends at B", s.nodes[1].Calls(sendRaw), 0)
+							expect.Equal(t, "sends at A", s.nodes[0].Calls(sendRaw), 1)
+							expect.Equal(t, "sends at B", s.nodes[1].Calls(sendRaw), 0)
 						})
 					}
 				}
@@ -204,11 +205,11 @@ func TestNothingLeftThisProcess(t *testing.T) {
 					writer, reader := w.dial(), w.dial()
 					fault(w)
 					pass(time.Millisecond)
-					check(t, send(t.Context(), writer, payment(0)))
-					check(t, pendingRead(t, reader))
-					expect(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[0 1]")
+					expect.OK(t, send(t.Context(), writer, payment(0)))
+					expect.OK(t, pendingRead(t, reader))
+					expect.Equal(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[0 1]")
 					for _, c := range []*provider.Client{writer, reader} {
-						expect(t, "class", c.Status().Endpoints[0].Class, rotation.Connection)
+						expect.Equal(t, "class", c.Status().Endpoints[0].Class, rotation.Connection)
 					}
 				})
 			})
@@ -226,12 +227,12 @@ func TestOutOfFileDescriptorsWaitsAndBlamesNobody(t *testing.T) {
 			w.Break(0, &net.OpError{Op: "dial", Err: os.NewSyscallError("socket", syscall.EMFILE)})
 			pass(time.Millisecond)
 			time.AfterFunc(100*time.Millisecond, func() {
-				expect(t, "state", stateOf(c, 0), rotation.Healthy)
+				expect.Equal(t, "state", stateOf(c, 0), rotation.Healthy)
 				w.Break(0, nil)
 			})
-			check(t, call())
+			expect.OK(t, call())
 		}
-		expect(t, "failures held against it", c.Status().Endpoints[0].Failures, 0)
+		expect.Equal(t, "failures held against it", c.Status().Endpoints[0].Failures, 0)
 	})
 }
 
@@ -242,10 +243,10 @@ func TestUnknownErrorGetsOneSecondOpinion(t *testing.T) {
 		for range 5 {
 			var result string
 			err := c.CallContext(t.Context(), &result, getBalance, someone, "latest")
-			expect(t, "error", err.Error(), "the owls are restless")
+			expect.Equal(t, "error", err.Error(), "the owls are restless")
 		}
-		expect(t, "attempts", w.total(getBalance), 10)
-		expect(t, "failures held against A", c.Status().Endpoints[0].Failures, 0)
+		expect.Equal(t, "attempts", w.total(getBalance), 10)
+		expect.Equal(t, "failures held against A", c.Status().Endpoints[0].Failures, 0)
 	})
 }
 
@@ -253,9 +254,9 @@ func TestCallerAndLocalFailuresBlameNobody(t *testing.T) {
 	inBubble(t, 1, func(t *testing.T, w world) {
 		c := w.dial()
 		for range 5 {
-			expect(t, "decoding", provider.ClassOf(c.CallContext(t.Context(), new(int), getBalance, someone, "latest")), rotation.Local)
+			expect.Equal(t, "decoding", provider.ClassOf(c.CallContext(t.Context(), new(int), getBalance, someone, "latest")), rotation.Local)
 		}
-		expect(t, "attempts", w.total(getBalance), 5)
+		expect.Equal(t, "attempts", w.total(getBalance), 5)
 
 		w.all(getBalance, fakenode.Hang)
 		w.all(sendRaw, fakenode.Hang)
@@ -263,17 +264,17 @@ func TestCallerAndLocalFailuresBlameNobody(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			time.AfterFunc(time.Second, cancel)
 			err := c.SendTransaction(ctx, payment(nonce))
-			expect(t, "canceled after sending", provider.OutcomeOf(err), provider.Unknown)
-			expect(t, "its cause", errors.Is(err, context.Canceled), true)
-			expect(t, "canceled before sending", provider.OutcomeOf(c.SendTransaction(ctx, payment(9))), provider.NotSent)
+			expect.Equal(t, "canceled after sending", provider.OutcomeOf(err), provider.Unknown)
+			expect.Equal(t, "its cause", errors.Is(err, context.Canceled), true)
+			expect.Equal(t, "canceled before sending", provider.OutcomeOf(c.SendTransaction(ctx, payment(9))), provider.NotSent)
 
 			_, err = c.BalanceAt(within(t, 2*time.Second), someone, nil)
-			expect(t, "out of time", errors.Is(err, context.DeadlineExceeded), true)
-			expect(t, "its class", provider.ClassOf(err), rotation.Timeout)
+			expect.Equal(t, "out of time", errors.Is(err, context.DeadlineExceeded), true)
+			expect.Equal(t, "its class", provider.ClassOf(err), rotation.Timeout)
 		}
-		expect(t, "bad argument", provider.OutcomeOf(c.CallContext(t.Context(), nil, sendRaw, make(chan int))), provider.NotSent)
-		expect(t, "sends", w.total(sendRaw), 5)
-		expect(t, "failures held against it", c.Status().Endpoints[0].Failures, 0)
+		expect.Equal(t, "bad argument", provider.OutcomeOf(c.CallContext(t.Context(), nil, sendRaw, make(chan int))), provider.NotSent)
+		expect.Equal(t, "sends", w.total(sendRaw), 5)
+		expect.Equal(t, "failures held against it", c.Status().Endpoints[0].Failures, 0)
 	})
 }
 
@@ -289,10 +290,10 @@ func TestAttemptsAreCountedAtTheServers(t *testing.T) {
 					c := w.dial(provider.WithMaxRetries(tc.maxRetries))
 					w.all(getBalance, reply)
 					_, err := c.BalanceAt(within(t, time.Hour), someone, nil)
-					expect(t, "attempts", w.total(getBalance), tc.want)
+					expect.Equal(t, "attempts", w.total(getBalance), tc.want)
 					gaveUp, _ := errors.AsType[*rotation.Error](err)
-					expect(t, "attempts listed", len(gaveUp.Attempts), tc.want)
-					expectText(t, err, fmt.Sprintf("%d of %d attempts", tc.want, tc.want), "a.test#1 "+string(provider.ClassOf(err)))
+					expect.Equal(t, "attempts listed", len(gaveUp.Attempts), tc.want)
+					expect.Says(t, err, fmt.Sprintf("%d of %d attempts", tc.want, tc.want), "a.test#1 "+string(provider.ClassOf(err)))
 					if name != "429" && slices.ContainsFunc(c.Status().Endpoints, func(e provider.EndpointStatus) bool { return e.State != rotation.Healthy }) {
 						t.Errorf("one request that fails everywhere benched an endpoint: %+v", c.Status())
 					}
@@ -311,9 +312,9 @@ func TestRefusalsAreNeverRepeatedAtTheSameEndpoint(t *testing.T) {
 			inBubble(t, 3, func(t *testing.T, w world) {
 				c, start := w.dial(), time.Now()
 				w.all(getBalance, row.reply)
-				expect(t, "class", provider.ClassOf(pendingRead(t, c)), row.class)
-				expect(t, "attempts", fmt.Sprint(w.calls(getBalance)), "[1 1 1]")
-				expect(t, "time slept", time.Since(start), 0)
+				expect.Equal(t, "class", provider.ClassOf(pendingRead(t, c)), row.class)
+				expect.Equal(t, "attempts", fmt.Sprint(w.calls(getBalance)), "[1 1 1]")
+				expect.Equal(t, "time slept", time.Since(start), 0)
 			})
 		})
 	}

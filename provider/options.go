@@ -71,7 +71,7 @@ func (t Timeouts) validate() error {
 	names := []string{"Connect", "Attempt", "HeavyAttempt", "Call", "HeavyCall"}
 	for i, d := range []time.Duration{t.Connect, t.Attempt, t.HeavyAttempt, t.Call, t.HeavyCall} {
 		if d < 0 {
-			return fmt.Errorf("Timeouts.%s is %v: it must not be negative", names[i], d)
+			return fmt.Errorf("the setting Timeouts.%s is %v: it must not be negative", names[i], d)
 		}
 	}
 	return nil

@@ -114,12 +114,8 @@ func mergeSettings(urls string, settings []Endpoint) ([]*url.URL, []Endpoint, er
 	}
 	given := map[string]bool{}
 	for i, spec := range settings {
-		u, err := endpoint.Parse(strings.TrimSpace(spec.URL))
+		u, err := spec.normalize()
 		if err != nil {
-			return nil, nil, fmt.Errorf("endpoint settings %d: the URL %w", i+1, err)
-		}
-		spec.URL = u.String()
-		if err := spec.normalize(); err != nil {
 			return nil, nil, fmt.Errorf("endpoint settings %d: %w", i+1, err)
 		}
 		at, listed := place[spec.URL]
@@ -142,29 +138,38 @@ func mergeSettings(urls string, settings []Endpoint) ([]*url.URL, []Endpoint, er
 	return parsed, specs, nil
 }
 
-// normalize checks the settings, and takes its own copy of the header.
-func (e *Endpoint) normalize() error {
+// Validate reports what is wrong with the settings, without quoting a secret.
+func (e Endpoint) Validate() error {
+	_, err := e.normalize()
+	return err
+}
+
+// normalize checks the settings, makes the URL canonical, and takes its own copy of the header.
+func (e *Endpoint) normalize() (*url.URL, error) {
 	const maxName = 64
+	u, err := endpoint.Parse(strings.TrimSpace(e.URL))
 	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the URL %w", err)
 	case text.Clean(e.Name, maxName) != e.Name || text.Clean(e.Domain, maxName) != e.Domain:
-		return fmt.Errorf("a Name or Domain must be printable, and at most %d characters", maxName)
+		return nil, fmt.Errorf("a Name or Domain must be printable, and at most %d characters", maxName)
 	case e.Timeouts.Call != 0 || e.Timeouts.HeavyCall != 0:
-		return errors.New("Timeouts.Call and HeavyCall span endpoints: set them with WithTimeouts")
+		return nil, errors.New("Timeouts.Call and HeavyCall span endpoints: set them for the whole list")
 	}
 	header := http.Header{}
 	for name, values := range e.Header {
 		if !httpguts.ValidHeaderFieldName(name) {
-			return errors.New("a Header name is invalid")
+			return nil, errors.New("a Header name is invalid")
 		}
 		for _, v := range values {
 			if !httpguts.ValidHeaderFieldValue(v) {
-				return fmt.Errorf("the value of Header %s holds a line break or a control character", name)
+				return nil, fmt.Errorf("the value of Header %s holds a line break or a control character", name)
 			}
 			header.Add(name, v)
 		}
 	}
-	e.Header = header
-	return e.Timeouts.validate()
+	e.URL, e.Header = u.String(), header
+	return u, e.Timeouts.validate()
 }
 
 func (r *roster) endpoints() []rotation.Endpoint[*node] {

@@ -14,6 +14,7 @@ import (
 	"github.com/ethereum/go-ethereum/rpc"
 	"github.com/rs/zerolog"
 
+	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -100,9 +101,9 @@ func TestEndpointTextIsShortAndPrintable(t *testing.T) {
 		inBubble(t, 1, func(t *testing.T, w world) {
 			w.all(getBalance, reply)
 			text := pendingRead(t, w.dial()).Error()
-			expect(t, "quotes the endpoint", strings.Contains(text, "fake log line"), true)
-			expect(t, "short", len(text) < 1200, true)
-			expect(t, "control characters", strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }), false)
+			expect.Equal(t, "quotes the endpoint", strings.Contains(text, "fake log line"), true)
+			expect.Equal(t, "short", len(text) < 1200, true)
+			expect.Equal(t, "control characters", strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }), false)
 		})
 	}
 }

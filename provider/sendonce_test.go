@@ -21,6 +21,7 @@ import (
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"golang.org/x/net/http2"
 
+	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
@@ -217,10 +218,10 @@ func TestHTTP2ErrorsDoNotRepeatARequest(t *testing.T) {
 			trust := provider.WithTLS(server.Client().Transport.(*http.Transport).TLSClientConfig)
 
 			err := dial(t, server.URL, trust).CallContext(t.Context(), nil, "test_write")
-			expect(t, "outcome", provider.OutcomeOf(err), provider.Unknown)
-			expect(t, "copies of the write", bodies.Swap(0), 1)
-			expect(t, "read failed", pendingRead(t, dial(t, server.URL, trust, provider.WithMaxRetries(0))) != nil, true)
-			expect(t, "copies of the read", bodies.Load(), 1)
+			expect.Equal(t, "outcome", provider.OutcomeOf(err), provider.Unknown)
+			expect.Equal(t, "copies of the write", bodies.Swap(0), 1)
+			expect.Equal(t, "read failed", pendingRead(t, dial(t, server.URL, trust, provider.WithMaxRetries(0))) != nil, true)
+			expect.Equal(t, "copies of the read", bodies.Load(), 1)
 		})
 	}
 }
@@ -256,11 +257,11 @@ func TestClosedIdleConnectionsCauseNoUnknown(t *testing.T) {
 			s := serveNodes(t, protocol, 1)
 			c := s.dial(t)
 			for nonce := range uint64(100) {
-				check(t, c.SendTransaction(t.Context(), payment(nonce)))
+				expect.OK(t, c.SendTransaction(t.Context(), payment(nonce)))
 				s.http[0].CloseClientConnections()
 			}
-			expect(t, "sends", s.nodes[0].Calls(sendRaw), 100)
-			expect(t, "lookups", s.nodes[0].Calls("eth_getTransactionByHash"), 0)
+			expect.Equal(t, "sends", s.nodes[0].Calls(sendRaw), 100)
+			expect.Equal(t, "lookups", s.nodes[0].Calls("eth_getTransactionByHash"), 0)
 		})
 	}
 }
@@ -283,9 +284,9 @@ func TestWriteGoesOnAfterAFailedDialOrHandshake(t *testing.T) {
 				return new(net.Dialer).DialContext(ctx, network, address)
 			}))
 			broken.Store(true)
-			check(t, c.SendTransaction(t.Context(), payment(0)))
-			expect(t, "sends at A", s.nodes[0].Calls(sendRaw), 0)
-			expect(t, "sends at B", s.nodes[1].Calls(sendRaw), 1)
+			expect.OK(t, c.SendTransaction(t.Context(), payment(0)))
+			expect.Equal(t, "sends at A", s.nodes[0].Calls(sendRaw), 0)
+			expect.Equal(t, "sends at B", s.nodes[1].Calls(sendRaw), 1)
 		})
 	}
 }

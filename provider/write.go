@@ -73,7 +73,7 @@ func (c *Client) sendOnce(ctx context.Context, p parcel) ([]response, error) {
 func (c *Client) checkChain(p parcel) error {
 	want := c.chain.id.Load()
 	for _, r := range p.requests {
-		if chain := r.signed.Chain(); chain != nil && want != 0 && !(chain.IsUint64() && chain.Uint64() == want) {
+		if chain := r.signed.Chain(); chain != nil && want != 0 && (!chain.IsUint64() || chain.Uint64() != want) {
 			return fmt.Errorf("%w: transaction %s is signed for chain %d, and the endpoints serve %d", ErrWrongChain, r.signed.Hash, chain, want)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
 	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
@@ -24,21 +25,21 @@ func TestLostReplyIsSettledByLookup(t *testing.T) {
 	tx := chain.Accounts[0].Transfer(0, someone, big.NewInt(7))
 
 	a.Set(providertest.LoseWriteReplies())
-	check(t, c.SendTransaction(t.Context(), tx))
-	expect(t, "sends", fmt.Sprint(len(a.Writes()), len(b.Writes())), "1 0")
+	expect.OK(t, c.SendTransaction(t.Context(), tx))
+	expect.Equal(t, "sends", fmt.Sprint(len(a.Writes()), len(b.Writes())), "1 0")
 
 	a.Heal()
-	check(t, c.SendTransaction(t.Context(), tx)) // "already known"
+	expect.OK(t, c.SendTransaction(t.Context(), tx)) // "already known"
 	chain.Mine()
-	check(t, c.SendTransaction(t.Context(), tx)) // "nonce too low", and it is this very transaction
+	expect.OK(t, c.SendTransaction(t.Context(), tx)) // "nonce too low", and it is this very transaction
 	receipt, err := bind.WaitMined(t.Context(), c, tx.Hash())
-	check(t, err)
-	expect(t, "status", receipt.Status, 1)
+	expect.OK(t, err)
+	expect.Equal(t, "status", receipt.Status, 1)
 
 	rival := chain.Accounts[0].Transfer(0, someone, big.NewInt(8))
 	err = c.SendTransaction(t.Context(), rival)
-	expect(t, "a rival with the same nonce", provider.OutcomeOf(err), provider.Unknown)
-	expectText(t, err, "nonce too low")
+	expect.Equal(t, "a rival with the same nonce", provider.OutcomeOf(err), provider.Unknown)
+	expect.Says(t, err, "nonce too low")
 }
 
 func TestWriteErrorCarriesWhatTheCallerNeeds(t *testing.T) {
@@ -47,15 +48,15 @@ func TestWriteErrorCarriesWhatTheCallerNeeds(t *testing.T) {
 		tx := payment(0)
 		err := fmt.Errorf("paying: %w", w.dial().SendTransaction(t.Context(), tx))
 		write, _ := errors.AsType[*provider.WriteError](err)
-		expect(t, "outcome", fmt.Sprint(provider.OutcomeOf(err)), "rejected")
-		expect(t, "hash", write.Hash, tx.Hash())
-		expect(t, "transaction", write.Tx.Hash(), tx.Hash())
-		expect(t, "endpoint", write.Endpoint, "a.test#1")
-		expect(t, "the node's error", write.Unwrap().Error(), "insufficient funds")
+		expect.Equal(t, "outcome", fmt.Sprint(provider.OutcomeOf(err)), "rejected")
+		expect.Equal(t, "hash", write.Hash, tx.Hash())
+		expect.Equal(t, "transaction", write.Tx.Hash(), tx.Hash())
+		expect.Equal(t, "endpoint", write.Endpoint, "a.test#1")
+		expect.Equal(t, "the node's error", write.Unwrap().Error(), "insufficient funds")
 		coded, _ := errors.AsType[rpc.DataError](err)
-		expect(t, "its data", coded.ErrorData().(string), "0x01")
+		expect.Equal(t, "its data", coded.ErrorData().(string), "0x01")
 	})
-	expect(t, "a stranger's error", provider.OutcomeOf(errors.New("connection refused")), provider.Unknown)
+	expect.Equal(t, "a stranger's error", provider.OutcomeOf(errors.New("connection refused")), provider.Unknown)
 }
 
 func TestSuccessMustNameTheTransaction(t *testing.T) {
@@ -63,7 +64,7 @@ func TestSuccessMustNameTheTransaction(t *testing.T) {
 		inBubble(t, 1, func(t *testing.T, w world) {
 			w.all(sendRaw, fakenode.Result(result))
 			w.all("eth_getTransactionByHash", fakenode.Result(`{"hash":"`+payment(1).Hash().Hex()+`"}`))
-			expect(t, result, provider.OutcomeOf(w.dial().SendTransaction(t.Context(), payment(0))), provider.Unknown)
+			expect.Equal(t, result, provider.OutcomeOf(w.dial().SendTransaction(t.Context(), payment(0))), provider.Unknown)
 		})
 	}
 }
@@ -74,25 +75,25 @@ func TestLookup(t *testing.T) {
 		w.Nodes[0].On(sendRaw, fakenode.Cut)
 		w.Nodes[1].On("eth_getTransactionByHash", fakenode.Hang)
 		start := time.Now()
-		expect(t, "outcome", provider.OutcomeOf(c.SendTransaction(t.Context(), tx)), provider.Unknown)
-		expect(t, "time spent looking", time.Since(start), 2*time.Second)
+		expect.Equal(t, "outcome", provider.OutcomeOf(c.SendTransaction(t.Context(), tx)), provider.Unknown)
+		expect.Equal(t, "time spent looking", time.Since(start), 2*time.Second)
 		outcome, err := c.Lookup(t.Context(), tx.Hash())
-		check(t, err)
-		expect(t, "not found", outcome, provider.Unknown)
+		expect.OK(t, err)
+		expect.Equal(t, "not found", outcome, provider.Unknown)
 
 		// It reaches C by gossip. The hung endpoint does not delay the news.
-		check(t, dial(t, w.URL(2), provider.WithDialer(w.Dial)).SendTransaction(t.Context(), tx))
+		expect.OK(t, dial(t, w.URL(2), provider.WithDialer(w.Dial)).SendTransaction(t.Context(), tx))
 		start = time.Now()
 		outcome, err = c.Lookup(t.Context(), tx.Hash())
-		check(t, err)
-		expect(t, "found", outcome, provider.Accepted)
-		expect(t, "time", time.Since(start), 0)
+		expect.OK(t, err)
+		expect.Equal(t, "found", outcome, provider.Accepted)
+		expect.Equal(t, "time", time.Since(start), 0)
 
 		for i := range w.Nodes {
 			w.Break(i, fakenode.ErrRefused)
 		}
 		_, err = c.Lookup(t.Context(), tx.Hash())
-		expect(t, "nobody to ask", errors.Is(err, provider.ErrUnavailable), true)
+		expect.Equal(t, "nobody to ask", errors.Is(err, provider.ErrUnavailable), true)
 	})
 }
 
@@ -100,14 +101,14 @@ func TestSynchronousSend(t *testing.T) {
 	chain := providertest.New(t, 1)
 	c := dial(t, chain.URLs())
 	_, err := c.SendTransactionSync(t.Context(), chain.Accounts[0].Transfer(0, someone, big.NewInt(1)), new(50*time.Millisecond))
-	expect(t, "no receipt is an error", err != nil, true)
-	expect(t, "its outcome", provider.OutcomeOf(err), provider.Accepted)
+	expect.Equal(t, "no receipt is an error", err != nil, true)
+	expect.Equal(t, "its outcome", provider.OutcomeOf(err), provider.Accepted)
 
 	chain.MineEvery(50 * time.Millisecond)
 	tx := chain.Accounts[0].Transfer(1, someone, big.NewInt(1))
 	receipt, err := c.SendTransactionSync(t.Context(), tx, nil)
-	check(t, err)
-	expect(t, "receipt", receipt.TxHash, tx.Hash())
+	expect.OK(t, err)
+	expect.Equal(t, "receipt", receipt.TxHash, tx.Hash())
 }
 
 func TestUnlistedMethodsAreWritesUntilDeclaredReads(t *testing.T) {
@@ -115,10 +116,10 @@ func TestUnlistedMethodsAreWritesUntilDeclaredReads(t *testing.T) {
 		for _, method := range []string{"eth_sendTransaction", "vendor_thing"} {
 			w.Nodes[0].On(method, fakenode.Cut)
 			w.Nodes[1].On(method, fakenode.Result("1"))
-			expect(t, method, provider.OutcomeOf(w.dial().CallContext(t.Context(), nil, method)), provider.Unknown)
-			expect(t, "calls", fmt.Sprint(w.calls(method)), "[1 0]")
+			expect.Equal(t, method, provider.OutcomeOf(w.dial().CallContext(t.Context(), nil, method)), provider.Unknown)
+			expect.Equal(t, "calls", fmt.Sprint(w.calls(method)), "[1 0]")
 		}
-		check(t, w.dial(provider.WithReadMethods("vendor_thing")).CallContext(t.Context(), nil, "vendor_thing"))
+		expect.OK(t, w.dial(provider.WithReadMethods("vendor_thing")).CallContext(t.Context(), nil, "vendor_thing"))
 	})
 }
 
@@ -127,18 +128,18 @@ func TestWriteOnlyRelayNeverFallsBackToAPublicNode(t *testing.T) {
 		w.Nodes[0].On("eth_chainId", fakenode.Error(-32601, "method not found"))
 		c := w.dial(provider.WithEndpoint(provider.Endpoint{URL: w.URL(0), Name: "relay", WriteOnly: true}))
 		readAt(t, c)
-		check(t, c.SendTransaction(t.Context(), payment(0)))
+		expect.OK(t, c.SendTransaction(t.Context(), payment(0)))
 		w.Break(0, fakenode.ErrRefused)
 		pass(time.Millisecond)
 		err := c.SendTransaction(t.Context(), payment(1))
-		expect(t, "outcome", provider.OutcomeOf(err), provider.NotSent)
-		expectText(t, err, "relay connection")
-		expect(t, "an outage", c.Status().Outage != nil, false)
-		expect(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[1 0 0]")
-		expect(t, "reads", fmt.Sprint(w.calls(getBalance)), "[0 1 0]")
+		expect.Equal(t, "outcome", provider.OutcomeOf(err), provider.NotSent)
+		expect.Says(t, err, "relay connection")
+		expect.Equal(t, "an outage", c.Status().Outage != nil, false)
+		expect.Equal(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[1 0 0]")
+		expect.Equal(t, "reads", fmt.Sprint(w.calls(getBalance)), "[0 1 0]")
 
 		time.AfterFunc(time.Second, func() { w.Break(0, nil) })
-		check(t, c.SendTransaction(t.Context(), payment(1)))
+		expect.OK(t, c.SendTransaction(t.Context(), payment(1)))
 	})
 }
 
@@ -146,14 +147,14 @@ func TestWriteIsNeitherHedgedNorATrial(t *testing.T) {
 	inBubble(t, 2, func(t *testing.T, w world) {
 		c := w.dial()
 		w.Nodes[0].On(sendRaw, fakenode.After(5*time.Second, fakenode.Answer))
-		check(t, c.SendTransaction(t.Context(), payment(0)))
-		expect(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[1 0]")
+		expect.OK(t, c.SendTransaction(t.Context(), payment(0)))
+		expect.Equal(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[1 0]")
 
 		w.Nodes[0].On(getBalance, fakenode.Body(429, ""))
 		readAt(t, c)
 		pass(time.Second)
-		expect(t, "state", stateOf(c, 0), rotation.Cooling)
-		check(t, c.SendTransaction(t.Context(), payment(1)))
-		expect(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[1 1]")
+		expect.Equal(t, "state", stateOf(c, 0), rotation.Cooling)
+		expect.OK(t, c.SendTransaction(t.Context(), payment(1)))
+		expect.Equal(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[1 1]")
 	})
 }

@@ -131,3 +131,8 @@ func tracing(f Failure, _ string) bool {
 func noRefusalStatus(f Failure, _ string) bool {
 	return !slices.Contains([]int{401, 402, 403, 413, 429}, f.Status)
 }
+
+var nonceTaken = words(`replacement`, `same nonce`, `had higher priority`, `nonce (is |was )?too low`, `nonce .{0,30}(already|been used)`, `old nonce`)
+
+// NonceTaken reports a refusal which says that another transaction has the nonce.
+func NonceTaken(message string) bool { return nonceTaken.MatchString(normalize(clip(message))) }

@@ -64,11 +64,12 @@ func Param(params []byte, i int) []byte {
 		if tok, err := dec.ReadToken(); err != nil || tok.Kind() != '[' {
 			return
 		}
-		for ; i > 0 && dec.SkipValue() == nil; i-- {
+		for range i {
+			if dec.SkipValue() != nil {
+				return
+			}
 		}
-		if i == 0 {
-			found, _ = readValue(dec, params)
-		}
+		found, _ = readValue(dec, params)
 	})
 	return found
 }

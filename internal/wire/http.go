@@ -139,7 +139,7 @@ func (h *HTTP) Write(ctx context.Context, body []byte) (Response, rotation.Verdi
 		return Response{}, h.connectFailure(ctx, err)
 	}
 	sealable := newSealable(body)
-	resp, err := line.client.RoundTrip(h.newRequest(ctx, sealable, len(body))) //nolint:bodyclose // receive closes it
+	resp, err := line.client.RoundTrip(h.newRequest(ctx, sealable, len(body)))
 	reply, v := h.receive(ctx, line.conn, resp, err)
 	if v.Class == rotation.OK {
 		h.spares.put(line)

@@ -21,5 +21,5 @@ func quiet(c net.Conn) bool {
 	var peeked error
 	// Go's sockets do not block, so an empty one answers EAGAIN.
 	err = raw.Control(func(fd uintptr) { _, _, peeked = syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK) })
-	return err == nil && peeked == syscall.EAGAIN //nolint:errorlint // a bare errno
+	return err == nil && peeked == syscall.EAGAIN
 }

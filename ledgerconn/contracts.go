@@ -1,0 +1,208 @@
+package ledgerconn
+
+import (
+	"context"
+	"maps"
+	"math/big"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/ethereum/go-ethereum"
+	"github.com/ethereum/go-ethereum/accounts/abi"
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/core/types"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/abiarg"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
+)
+
+// Contracts reads, calls and deploys a chain's contracts, in a lane apart from the Ledger's.
+type Contracts struct{ dispatcher }
+
+// Register reads a JSON ABI, or an artifact as Foundry, Hardhat or solc saves
+// it. From then on, reverts with its custom errors are decoded anywhere on the chain.
+// The name is for error messages.
+func (c *Contracts) Register(name string, artifact []byte) (Contract, error) {
+	parsed, err := parseArtifact(artifact)
+	if err != nil {
+		return Contract{}, invalid("contract %s: %w", name, err)
+	}
+	c.errors.add(parsed.abi)
+	return Contract{d: c.dispatcher, name: name, artifact: &parsed}, nil
+}
+
+// Contract is a registered contract. It is a value: At and With return changed copies.
+//
+// A function is named by its name or, if that is overloaded, by its signature,
+// as in "transfer(address,uint256)". An argument may be any Go value that
+// fits: any integer for a uint256, a struct for a tuple, a string for an address.
+type Contract struct {
+	d        dispatcher
+	name     string
+	artifact *artifact
+	address  common.Address
+	opts     CallOpts
+}
+
+// CallOpts holds what a call needs beside its arguments.
+type CallOpts struct {
+	Value *big.Int // wei to send with it
+	Gas   uint64   // as in Tx
+	// From and Block apply to Read: the caller, and the block if not the newest.
+	From  common.Address
+	Block *big.Int
+}
+
+// At returns the contract at an address.
+func (c Contract) At(address common.Address) Contract {
+	c.address = address
+	return c
+}
+
+// With returns the contract with other options.
+func (c Contract) With(opts CallOpts) Contract {
+	c.opts = opts
+	return c
+}
+
+// Read calls a function without a transaction. Result points to a value of the
+// function's return type, or to a struct with a field for each if it has several.
+func (c Contract) Read(ctx context.Context, result any, function string, args ...any) error {
+	method, call, err := c.call(function, args)
+	if err != nil {
+		return err
+	}
+	if v := reflect.ValueOf(result); result != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
+		return invalid("%s.%s: the result must be a pointer, not %T", c.name, method.Sig, result)
+	}
+	_, err = read(ctx, c.d, func(ctx context.Context) (none struct{}, err error) {
+		msg := ethereum.CallMsg{From: c.opts.From, To: call.To, Value: call.Value, Gas: call.Gas, Data: call.Data}
+		out, err := c.d.client.CallContract(ctx, msg, c.opts.Block)
+		switch {
+		case err != nil || result == nil || len(method.Outputs) == 0:
+			return none, err
+		case len(out) == 0:
+			return none, invalid("%s.%s returned nothing: is there such a contract at %s?", c.name, method.Sig, c.address)
+		}
+		if err := abiarg.Unpack(method.Outputs, out, result); err != nil {
+			return none, invalid("%s.%s: %w", c.name, method.Sig, err)
+		}
+		return none, nil
+	})
+	return err
+}
+
+// Build returns an unsigned transaction that calls a function; see [Ledger.Build].
+func (c Contract) Build(ctx context.Context, from common.Address, function string, args ...any) (*types.Transaction, error) {
+	call, err := c.transaction(ctx, function, args)
+	if err != nil {
+		return nil, err
+	}
+	return c.d.build(ctx, from, call)
+}
+
+// Send calls a function in a transaction; see [Ledger.Send]. A call that
+// would revert fails with [ErrReverted], and is not sent.
+func (c Contract) Send(ctx context.Context, from Account, function string, args ...any) (*Pending, error) {
+	call, err := c.transaction(ctx, function, args)
+	if err != nil {
+		return nil, unsent(err)
+	}
+	return c.d.send(ctx, from, call)
+}
+
+// BuildDeploy returns an unsigned transaction that deploys the contract.
+func (c Contract) BuildDeploy(ctx context.Context, from common.Address, args ...any) (*types.Transaction, error) {
+	creation, err := c.creation(args)
+	if err != nil {
+		return nil, err
+	}
+	return c.d.build(ctx, from, creation)
+}
+
+// Deploy deploys the contract; see [Ledger.Send]. Its address is the receipt's ContractAddress.
+func (c Contract) Deploy(ctx context.Context, from Account, args ...any) (*Pending, error) {
+	creation, err := c.creation(args)
+	if err != nil {
+		return nil, unsent(err)
+	}
+	return c.d.send(ctx, from, creation)
+}
+
+var errUnregistered = invalid("the Contract did not come from Register")
+
+func (c Contract) creation(args []any) (fees.Content, error) {
+	if c.artifact == nil {
+		return fees.Content{}, errUnregistered
+	}
+	code, err := c.artifact.bytecode.decode()
+	if err != nil {
+		return fees.Content{}, invalid("contract %s: %w", c.name, err)
+	}
+	packed, err := abiarg.Pack(c.artifact.abi.Constructor.Inputs, args)
+	if err != nil {
+		return fees.Content{}, invalid("the constructor of %s: %w", c.name, err)
+	}
+	return fees.Content{Value: c.opts.Value, Gas: c.opts.Gas, Data: append(code, packed...)}, nil
+}
+
+func (c Contract) call(function string, args []any) (method abi.Method, call fees.Content, err error) {
+	if c.artifact == nil {
+		return method, call, errUnregistered
+	}
+	if c.address == (common.Address{}) {
+		return method, call, invalid("contract %s has no address: give it one with At", c.name)
+	}
+	if method, err = c.method(function, len(args)); err != nil {
+		return method, call, err
+	}
+	packed, err := abiarg.Pack(method.Inputs, args)
+	if err != nil {
+		return method, call, invalid("%s.%s: %w", c.name, method.Sig, err)
+	}
+	return method, fees.Content{To: &c.address, Value: c.opts.Value, Gas: c.opts.Gas, Data: slices.Concat(method.ID, packed)}, nil
+}
+
+// transaction is call, for an address that holds code: a call to any other
+// succeeds, and its value is lost. A caller who sets the gas may know of a deployment under way.
+func (c Contract) transaction(ctx context.Context, function string, args []any) (fees.Content, error) {
+	_, call, err := c.call(function, args)
+	if err != nil || call.Gas != 0 {
+		return call, err
+	}
+	code, err := read(ctx, c.d, func(ctx context.Context) ([]byte, error) { return c.d.client.CodeAt(ctx, c.address, nil) })
+	if err == nil && len(code) == 0 {
+		err = invalid("there is no contract at %s", c.address)
+	}
+	return call, err
+}
+
+func (c Contract) method(function string, args int) (abi.Method, error) {
+	var named []abi.Method
+	for _, m := range c.artifact.abi.Methods {
+		if m.RawName == function || m.Sig == function {
+			named = append(named, m)
+		}
+	}
+	if len(named) == 0 {
+		return abi.Method{}, invalid("contract %s has no function %q; it has %s", c.name, function, signatures(slices.Collect(maps.Values(c.artifact.abi.Methods))))
+	}
+	fitting := named
+	if len(named) > 1 {
+		fitting = slices.DeleteFunc(slices.Clone(named), func(m abi.Method) bool { return len(m.Inputs) != args })
+	}
+	if len(fitting) != 1 {
+		return abi.Method{}, invalid("%s.%s is overloaded: name one of %s", c.name, function, signatures(named))
+	}
+	return fitting[0], nil
+}
+
+func signatures(methods []abi.Method) string {
+	sigs := make([]string, len(methods))
+	for i, m := range methods {
+		sigs[i] = m.Sig
+	}
+	slices.Sort(sigs)
+	return strings.Join(sigs[:min(len(sigs), 30)], ", ")
+}

@@ -1,0 +1,86 @@
+package ledgerconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/big"
+	"slices"
+	"time"
+
+	"github.com/ethereum/go-ethereum/rpc"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/track"
+	"github.com/rpcrotor/rpcrotor/provider"
+)
+
+// diagnose says why a transaction has no receipt, once it has had time to get
+// one. Whatever it cannot find out only means another poll.
+func (w *waiting) diagnose(ctx context.Context) error {
+	slot := w.pending.slot
+	if _, sentAt := slot.Variants(); time.Since(sentAt) < w.cfg.GapAfter {
+		return errNoReceipt
+	}
+	account := slot.Account
+	mined, err := w.client.NonceAt(ctx, account.Address, nil)
+	switch {
+	case err != nil:
+		return errNoReceipt
+	case mined > slot.Nonce:
+		return w.replaced(ctx)
+	}
+	gap := w.gapAt(ctx, account, mined)
+	if gap == nil {
+		return errNoReceipt
+	}
+	e := newError(ErrGap, "transaction %s waits for nonce %d of %s, which no endpoint has a transaction for: resend, speed up or cancel that one", w.hash, mined, account.Address)
+	e.Gap = gap
+	return e
+}
+
+// replaced calls a transaction replaced only if its nonce is used at a final
+// block, and it still has no receipt after that is known.
+func (w *waiting) replaced(ctx context.Context) error {
+	slot := w.pending.slot
+	final, err := w.client.NonceAt(ctx, slot.Account.Address, big.NewInt(int64(rpc.FinalizedBlockNumber)))
+	if err != nil || final <= slot.Nonce {
+		return errNoReceipt
+	}
+	if _, err := w.find(ctx); !errors.Is(err, errNoReceipt) || !w.unseen(ctx, slot) {
+		return errNoReceipt
+	}
+	return newError(ErrReplaced, "transaction %s was replaced: a transaction from elsewhere used nonce %d of %s", w.hash, slot.Nonce, slot.Account.Address)
+}
+
+// gapAt returns a Gap if no endpoint has a transaction for the nonce, which is the next to be mined.
+func (d dispatcher) gapAt(ctx context.Context, account *track.Account, nonce uint64) *Gap {
+	slot := account.Slot(nonce)
+	variants, sentAt := slot.Variants()
+	gap := &Gap{Account: account.Address, Nonce: nonce, d: d, account: account, sentAt: sentAt}
+	if len(variants) == 0 {
+		if pending, err := d.client.PendingNonceAt(ctx, account.Address); err != nil || pending > nonce {
+			return nil
+		}
+		return gap
+	}
+	if time.Since(sentAt) < d.cfg.GapAfter || !d.unseen(ctx, slot) {
+		return nil
+	}
+	gap.Dropped = &Pending{d, slot, variants[len(variants)-1]}
+	return gap
+}
+
+// unseen reports that the endpoints which answered have none of the slot's
+// transactions. The waits behind one gap share its lookup.
+func (c *chain) unseen(ctx context.Context, slot *track.Slot) bool {
+	unseen, _, _ := c.lookups.Do(fmt.Sprint(slot.Account.Address, slot.Nonce), func() (any, error) {
+		variants, _ := slot.Variants()
+		for _, tx := range slices.Backward(variants) {
+			if outcome, err := c.client.Lookup(ctx, tx.Hash()); outcome == provider.Accepted || err != nil || ctx.Err() != nil {
+				return false, nil
+			}
+		}
+		return true, nil
+	})
+	return unseen == true
+}

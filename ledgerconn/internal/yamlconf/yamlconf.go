@@ -1,0 +1,238 @@
+// Package yamlconf fills a struct from YAML, strictly. Its errors give the key
+// and the line, and never a value, which may be a secret: the YAML library's own do.
+package yamlconf
+
+import (
+	"bytes"
+	"encoding"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/rpcrotor/rpcrotor/internal/text"
+)
+
+// Lines holds the line of each key that was read, by its path, as in "chains.base.urls[0]".
+type Lines map[string]int
+
+// maxNodes stops aliases from making a small file into a huge value.
+const maxNodes = 200_000
+
+// Decode fills the struct that out points to. A key is a field's name in
+// snake_case, in any letter case. ${NAME} in a value is taken from the environment.
+func Decode(data []byte, out any) (Lines, error) {
+	var doc, extra yaml.Node
+	stream := yaml.NewDecoder(bytes.NewReader(data))
+	switch err := stream.Decode(&doc); {
+	case errors.Is(err, io.EOF):
+		return nil, errors.New("the file is empty")
+	case err != nil:
+		return nil, syntaxError(err, data)
+	}
+	if err := stream.Decode(&extra); err == nil && extra.Content[0].Tag != "!!null" || err != nil && !errors.Is(err, io.EOF) {
+		return nil, errors.New("the file holds more than one YAML document")
+	}
+	d := decoder{lines: Lines{}}
+	return d.lines, d.fill(doc.Content[0], reflect.ValueOf(out).Elem(), "")
+}
+
+var flowVariable = regexp.MustCompile(`[\[{,]\s*[^\s"']*\$\{`)
+
+func syntaxError(err error, data []byte) error {
+	message := text.Clean(strings.TrimPrefix(err.Error(), "yaml: "), 200)
+	switch {
+	case flowVariable.Match(data):
+		message += ` (inside [ ] or { }, put quotes around a value with ${NAME})`
+	case bytes.Contains(data, []byte("\n\t")):
+		message += " (indent with spaces, not tabs)"
+	}
+	return errors.New(message)
+}
+
+type decoder struct {
+	lines Lines
+	nodes int
+}
+
+func fail(n *yaml.Node, path, format string, args ...any) error {
+	if path != "" {
+		path += ": "
+	}
+	return fmt.Errorf("line %d: %s%s", n.Line, path, fmt.Sprintf(format, args...))
+}
+
+func (d *decoder) fill(n *yaml.Node, v reflect.Value, path string) error {
+	if d.nodes++; d.nodes > maxNodes {
+		return fail(n, "", "the file expands to over %d values", maxNodes)
+	}
+	if _, seen := d.lines[path]; !seen {
+		d.lines[path] = n.Line
+	}
+	if n.Kind == yaml.AliasNode {
+		n = n.Alias
+	}
+	switch _, isText := v.Addr().Interface().(encoding.TextUnmarshaler); {
+	case n.Tag == "!!null":
+		return fail(n, path, "has no value")
+	case isText:
+		return d.scalar(n, v, path)
+	case v.Kind() == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		return d.fill(n, v.Elem(), path)
+	case v.Kind() == reflect.Struct || v.Kind() == reflect.Map:
+		return d.mapping(n, v, path, map[string]bool{})
+	case v.Kind() == reflect.Slice:
+		items := n.Content
+		if n.Kind != yaml.SequenceNode {
+			items = []*yaml.Node{n} // a list of one needs no dash
+		}
+		v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
+		for i, item := range items {
+			if err := d.fill(item, v.Index(i), fmt.Sprintf("%s[%d]", path, i)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return d.scalar(n, v, path)
+}
+
+// mapping fills a struct or a map, leaving alone the keys that are already set.
+func (d *decoder) mapping(n *yaml.Node, v reflect.Value, path string, set map[string]bool) error {
+	if n.Kind != yaml.MappingNode {
+		return fail(n, path, "must be a block of \"key: value\" lines")
+	}
+	var merged *yaml.Node
+	own := map[string]bool{}
+	for i := 0; i < len(n.Content); i += 2 {
+		key, value := n.Content[i], n.Content[i+1]
+		if key.Tag == "!!merge" && value.Kind == yaml.AliasNode {
+			merged = value.Alias
+			continue
+		}
+		name, into, err := member(v, key.Value)
+		if err != nil {
+			return fail(key, path, "%v", err)
+		}
+		at := strings.TrimPrefix(path+"."+name, ".")
+		if own[name] {
+			return fail(key, at, "is given twice")
+		}
+		if own[name] = true; set[name] {
+			continue
+		}
+		set[name], d.lines[at] = true, key.Line
+		if err := d.fill(value, into, at); err != nil {
+			return err
+		}
+		if v.Kind() == reflect.Map {
+			v.SetMapIndex(reflect.ValueOf(name), into)
+		}
+	}
+	if d.nodes += len(n.Content) + 1; merged != nil && d.nodes <= maxNodes {
+		return d.mapping(merged, v, path, set)
+	} else if merged != nil {
+		return fail(n, path, "merges itself")
+	}
+	return nil
+}
+
+var (
+	plainKey  = regexp.MustCompile(`^[\pL\pN_. -]{1,40}$`)
+	wordStart = regexp.MustCompile(`([a-z])([A-Z])`)
+	joiners   = strings.NewReplacer("_", "", "-", "", " ", "")
+)
+
+// member returns the key's usual spelling, and the value to fill for it.
+func member(v reflect.Value, key string) (string, reflect.Value, error) {
+	if !plainKey.MatchString(key) {
+		return "", v, errors.New("a key must be a short, plain name")
+	}
+	if v.Kind() == reflect.Map {
+		if v.IsNil() {
+			v.Set(reflect.MakeMap(v.Type()))
+		}
+		return key, reflect.New(v.Type().Elem()).Elem(), nil
+	}
+	var known []string
+	for field, value := range v.Fields() {
+		if field.Tag.Get("yaml") == "-" {
+			continue
+		}
+		name := strings.ToLower(wordStart.ReplaceAllString(field.Name, "${1}_$2"))
+		if strings.EqualFold(joiners.Replace(key), field.Name) {
+			return name, value, nil
+		}
+		known = append(known, name)
+	}
+	return "", v, fmt.Errorf("unknown key %q (the keys here are %s)", key, strings.Join(known, ", "))
+}
+
+var variable = regexp.MustCompile(`\$\{([A-Za-z_]\w*)\}|\$\{`)
+
+// expand runs after parsing, so that a variable's value cannot change the file's structure.
+func expand(value string) (string, error) {
+	var err error
+	value = variable.ReplaceAllStringFunc(value, func(ref string) string {
+		name := strings.Trim(ref, "${}")
+		found := strings.TrimSpace(os.Getenv(name))
+		if name == "" {
+			err = errors.New("has a ${ that is not of the form ${NAME}")
+		} else if found == "" {
+			err = fmt.Errorf("needs the environment variable %s, which is not set", name)
+		}
+		return found
+	})
+	return value, err
+}
+
+func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path string) error {
+	if n.Kind != yaml.ScalarNode {
+		return fail(n, path, "must be a single value")
+	}
+	value, err := expand(n.Value)
+	if err != nil {
+		return fail(n, path, "%v", err)
+	}
+	switch into := v.Addr().Interface().(type) {
+	case encoding.TextUnmarshaler:
+		err = into.UnmarshalText([]byte(value))
+	case *string:
+		*into = value
+	case *time.Duration:
+		if *into, err = time.ParseDuration(strings.ToLower(strings.ReplaceAll(value, " ", ""))); err != nil || *into < 0 {
+			err = errors.New("must be a time with its unit, such as 3s or 500ms")
+		}
+	default:
+		err = number(value, v)
+	}
+	if err != nil {
+		return fail(n, path, "%v", err)
+	}
+	return nil
+}
+
+// Leading zeros are left out, as YAML would read them as octal.
+var wholeNumber = regexp.MustCompile(`^(0|[1-9][0-9_]*|0x[0-9a-fA-F]+)$`)
+
+// number reads a number or a truth value, quoted or not.
+func number(value string, v reflect.Value) error {
+	value = strings.ToLower(strings.TrimSpace(value))
+	err := (&yaml.Node{Kind: yaml.ScalarNode, Value: value}).Decode(v.Addr().Interface())
+	switch {
+	case v.Kind() == reflect.Bool && (err != nil || value == ""):
+		return errors.New("must be true or false")
+	case v.CanFloat() && (err != nil || value == "" || !(v.Float() >= 0)):
+		return errors.New("must be a number, and not negative")
+	case (v.CanInt() || v.CanUint()) && (err != nil || !wholeNumber.MatchString(value)):
+		return errors.New("must be a whole number, not negative and with no leading zero")
+	}
+	return nil
+}

@@ -1,0 +1,66 @@
+package ledgerconn
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/rpcrotor/rpcrotor/provider"
+	"github.com/rpcrotor/rpcrotor/rotation"
+	"github.com/rpcrotor/rpcrotor/workerpool"
+)
+
+const maxSleep = time.Minute
+
+// schedule says how often, and for how long, a request is tried.
+type schedule struct {
+	attempts int
+	step     time.Duration
+	timeout  time.Duration // of one attempt, with its wait for a worker; 0 leaves that to the provider and the pool
+	again    func(error) bool
+}
+
+// retry runs each attempt as a task, and sleeps outside the pool, so that a
+// request that is waiting holds no worker. It returns the last attempt's result.
+func retry[T any](ctx context.Context, d dispatcher, s schedule, task func(context.Context) (T, error)) (T, error) {
+	for attempt := 1; ; attempt++ {
+		result, err := runTask(ctx, d.lane, s.timeout, task)
+		if err == nil || attempt >= s.attempts || ctx.Err() != nil || !s.again(err) {
+			return result, err
+		}
+		if err := d.sleep(ctx, min(min(s.step, maxSleep)*time.Duration(attempt), maxSleep)); err != nil {
+			return result, err
+		}
+	}
+}
+
+func runTask[T any](ctx context.Context, lane *workerpool.Lane, timeout time.Duration, task func(context.Context) (T, error)) (T, error) {
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	return workerpool.Do(ctx, lane, task)
+}
+
+func (c *chain) sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-c.closing.Done():
+		return workerpool.ErrClosed
+	}
+}
+
+// read runs a task that only reads. The provider has already tried every
+// endpoint, so this is only a backstop for when it gave up.
+func read[T any](ctx context.Context, d dispatcher, task func(context.Context) (T, error)) (T, error) {
+	result, err := retry(ctx, d, schedule{attempts: d.cfg.ReadAttempts, step: d.cfg.RetryTimeout, again: gaveUp}, task)
+	return result, d.explain(err)
+}
+
+func gaveUp(err error) bool { return is[*rotation.Error](err) && !errors.Is(err, provider.ErrClosed) }
