@@ -39,7 +39,7 @@ func (d dispatcher) sendSigned(ctx context.Context, tx *types.Transaction) (*Pen
 	if tx == nil {
 		return nil, unsent(invalid("the transaction is nil"))
 	}
-	from, err := senderOf(tx)
+	from, err := dialect.Sender(tx)
 	if err != nil {
 		return nil, unsent(invalid("the transaction has no valid signature: %w", err))
 	}
@@ -136,16 +136,9 @@ func (d dispatcher) sign(ctx context.Context, from common.Address, signer bind.S
 		if scheme := types.LatestSignerForChainID(chain); signed == nil || scheme.Hash(signed) != scheme.Hash(tx) {
 			return nil, newError(ErrSigning, "the signer of %s returned another transaction than it was given", from)
 		}
-		if sender, err := senderOf(signed); err != nil || sender != from {
+		if sender, err := dialect.Sender(signed); err != nil || sender != from {
 			return nil, newError(ErrSigning, "the signer of %s did not sign with that account's key", from)
 		}
 		return signed, nil
 	})
-}
-
-func senderOf(tx *types.Transaction) (common.Address, error) {
-	if chain := tx.ChainId(); tx.Protected() && chain.Sign() > 0 {
-		return types.Sender(types.LatestSignerForChainID(chain), tx)
-	}
-	return types.Sender(types.HomesteadSigner{}, tx)
 }

@@ -79,11 +79,15 @@ func (c *Client) dispatch(ctx context.Context, p parcel) ([]response, error) {
 		return nil, errEmptyBatch
 	case len(p.requests) > maxBatch:
 		return p.refuse(fmt.Errorf("a batch of %d calls is over the limit of %d", len(p.requests), maxBatch))
-	case slices.ContainsFunc(p.requests, func(r *request) bool { return !r.isRead() }):
-		return c.sendOnce(ctx, p)
 	}
-	if n, ok := ctx.Value(quorumKey{}).(int); ok {
-		return c.readQuorum(ctx, p, n)
+	once := slices.ContainsFunc(p.requests, func(r *request) bool { return !r.isRead() })
+	switch need, quorum := ctx.Value(quorumKey{}).(int); {
+	case quorum && once && slices.ContainsFunc(p.requests, (*request).isRead):
+		return p.refuse(errors.New("WithQuorum: a batch that holds a write goes to one endpoint, so its reads can have no quorum"))
+	case once:
+		return c.sendOnce(ctx, p)
+	case quorum:
+		return c.readQuorum(ctx, p, need)
 	}
 	return c.read(ctx, p, nil)
 }

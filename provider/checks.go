@@ -23,7 +23,7 @@ func (c *Client) report(n *node, start time.Time, v rotation.Verdict) {
 
 // probe is the trial of an endpoint: one read, of whatever is most worth knowing.
 func (c *Client) probe(ctx context.Context, n *node) rotation.Verdict {
-	if n.current() == nil || n.spec.WriteOnly || n.headless.Load() || c.compare(n).Class != rotation.OK {
+	if n.current() == nil || n.spec.WriteOnly || n.headless() || c.compare(n).Class != rotation.OK {
 		v, ok := c.identify(n).wait(ctx)
 		switch {
 		case !ok:
@@ -35,7 +35,7 @@ func (c *Client) probe(ctx context.Context, n *node) rotation.Verdict {
 	}
 	asked := time.Now()
 	head, v := c.askHead(ctx, n)
-	if v.Class == rotation.OK && !n.headless.Load() {
+	if v.Class == rotation.OK && !n.headless() {
 		c.heads.Reported(&n.head, head, asked)
 	}
 	return v
@@ -47,7 +47,9 @@ func (c *Client) askHead(ctx context.Context, n *node) (uint64, rotation.Verdict
 	if a.Class != rotation.OK && a.Class != rotation.Unsupported {
 		return 0, checkFailure(c.dialect.Head, a.Verdict)
 	}
-	n.headless.Store(!ok)
+	if n.refusedAt.Store(0); !ok {
+		n.refusedAt.Store(time.Now().Unix())
+	}
 	return head, rotation.Verdict{Class: rotation.OK}
 }
 
@@ -61,7 +63,7 @@ func (c *Client) checkHead(ctx context.Context, n *node) (head uint64, err error
 		head, v = c.askHead(ctx, n)
 	}
 	c.report(n, start, v)
-	if v.Err == nil && n.headless.Load() {
+	if v.Err == nil && n.headless() {
 		return 0, errHeadless
 	}
 	return head, v.Err
@@ -79,7 +81,7 @@ func (c *Client) headTime(ctx context.Context, n *node) time.Time {
 // favoured first. A costly tier is left alone while two cheaper ones can be compared.
 func (c *Client) headSources() []*heads.Source {
 	nodes := c.rotor.Usable(rotation.Call[*node]{Rank: func(n *node) rotation.Rank {
-		if n.spec.WriteOnly || n.headless.Load() {
+		if n.spec.WriteOnly || n.headless() {
 			return rotation.Ineligible
 		}
 		return freshFirst(n)

@@ -30,7 +30,7 @@ type filter struct {
 func newFilters() *filters { return &filters{byID: lru.NewBasicLRU[string, filter](maxRemembered)} }
 
 func (r *request) usesFilter() bool {
-	return r.method.Access == dialect.FilterUse || r.method.Access == dialect.FilterDrop
+	return r.method.Access == dialect.FilterUse
 }
 
 // route returns the node that holds the parcel's filters, if any, and the
@@ -58,9 +58,7 @@ func (f *filters) route(p parcel) (parcel, *node, error) {
 		if routed.params, err = jsonrpc.EditParam(r.params, 0, func(jsontext.Value) (jsontext.Value, error) { return known.id, nil }); err != nil {
 			return p, nil, err
 		}
-		if p.requests[i] = &routed; r.method.Access == dialect.FilterDrop {
-			f.byID.Remove(name)
-		}
+		p.requests[i] = &routed
 	}
 	return p, holder, nil
 }

@@ -205,16 +205,16 @@ func TestStateChangesAreToldOnce(t *testing.T) {
 				changes = append(changes, fmt.Sprint(e.Endpoint, " ", e.State, " ", e.Class))
 			}
 		}))
-		traffic := func() {
+		read := func() {
 			for range 300 {
 				readAt(t, c)
 				pass(100 * time.Millisecond)
 			}
 		}
 		w.Nodes[0].On(fakenode.Any, fakenode.Body(503, ""))
-		traffic()
+		read()
 		w.Nodes[0].On(fakenode.Any, nil)
-		traffic()
+		read()
 		expect.Equal(t, "events", strings.Join(changes, "; "), "a.test#1 cooling server; a.test#1 healthy ")
 		expect.Equal(t, "log lines", strings.Count(log.String(), "\n"), 2)
 		expect.Equal(t, "lines with the class as a field", strings.Count(log.String(), `"class":"server"`), 1)

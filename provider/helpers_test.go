@@ -230,3 +230,38 @@ func corpus(t testing.TB, path string) string {
 	}
 	return filepath.Join(root, path)
 }
+
+// traffic reads 100 times a second for so long, each read on its own
+// goroutine, and returns how long each took.
+func traffic(t testing.TB, c *provider.Client, length time.Duration) []time.Duration {
+	took := make([]time.Duration, length/(10*time.Millisecond))
+	var reads sync.WaitGroup
+	for i := range took {
+		reads.Go(func() {
+			start := time.Now()
+			if _, err := c.BalanceAt(t.Context(), someone, nil); err != nil {
+				t.Error(err)
+			}
+			took[i] = time.Since(start)
+		})
+		<-time.After(10 * time.Millisecond)
+	}
+	reads.Wait()
+	return took
+}
+
+// mine adds a block to each of the nodes at every interval, until the test ends.
+func (w world) mine(interval time.Duration, nodes ...int) {
+	go func() {
+		for {
+			select {
+			case <-time.After(interval):
+				for _, i := range nodes {
+					w.Nodes[i].Head.Add(1)
+				}
+			case <-w.t.Context().Done():
+				return
+			}
+		}
+	}()
+}

@@ -28,6 +28,7 @@ func (c *Client) Lookup(ctx context.Context, hash common.Hash) (Outcome, error) 
 	heard, found := c.find(ctx, hash, c.sent.takerOf(hash))
 	switch {
 	case found:
+		c.sent.accepted(hash)
 		return Accepted, nil
 	case heard:
 		return Unknown, nil

@@ -118,6 +118,9 @@ func TestMatrixReadsAndEndpoints(t *testing.T) {
 
 				atOnce := row.endpoint == coolsBriefly || row.endpoint == coolsLong
 				expect.Equal(t, "cooling after one call", stateOf(c, 0) == rotation.Cooling, atOnce)
+				if row.class == rotation.Timeout { // one silence sends such calls elsewhere, if they have anywhere to go
+					w.Break(1, fakenode.ErrRefused)
+				}
 				_, _ = pendingRead(t, c), pendingRead(t, c)
 				status := c.Status().Endpoints[0]
 				expect.Equal(t, "cooling after three", status.State == rotation.Cooling, atOnce || row.endpoint == coolsIfItPersists)

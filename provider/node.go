@@ -25,7 +25,7 @@ type node struct {
 	identity   atomic.Pointer[identity]
 	identifier shared[rotation.Verdict]
 	heardAt    atomic.Int64 // Unix time of its last reply
-	headless   atomic.Bool  // does not serve its head, so its answers cannot be vetted
+	refusedAt  atomic.Int64 // Unix time at which it last would not name its head
 }
 
 func (c *Client) newNode(u *url.URL, spec Endpoint, label string) (*node, error) {
@@ -38,6 +38,14 @@ func (c *Client) newNode(u *url.URL, spec Endpoint, label string) (*node, error)
 		ConnectTimeout: spec.Timeouts.Connect, MaxReply: c.cfg.maxReply, Redactor: n.redactor,
 	})
 	return n, err
+}
+
+// headless reports that the node does not name its head, so that its answers
+// cannot be vetted. It is asked again now and then.
+func (n *node) headless() bool {
+	const askAgain = 30 // seconds
+	at := n.refusedAt.Load()
+	return at != 0 && time.Now().Unix()-at < askAgain
 }
 
 // parcel is what goes to an endpoint in one exchange.

@@ -191,6 +191,7 @@ func WithNetworkCheck(check func(context.Context) error) Option {
 
 // WithHook adds a function that sees every attempt, change of state and outage.
 // It runs on the path of calls, so it must be quick, and safe for concurrent use.
+// Close and SetEndpoints wait for it, so it may call those only from a new goroutine.
 func WithHook(hook func(context.Context, rotation.Event)) Option {
 	return func(c *config) error {
 		if c.hooks = append(c.hooks, hook); hook == nil {

@@ -9,7 +9,6 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/common/lru"
-	"github.com/ethereum/go-ethereum/core/types"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
@@ -40,8 +39,9 @@ type slotOf struct {
 }
 
 type taking struct {
-	by *node
-	at time.Time
+	by   *node
+	at   time.Time
+	slot *slotOf // nil if the sender is not known
 }
 
 func (t taking) recent() *node {
@@ -63,23 +63,30 @@ func (s *sentWrites) add(signed *dialect.Signed, by *node, outcome Outcome) {
 	if signed == nil || outcome == Rejected {
 		return
 	}
-	var (
-		sender common.Address
-		known  bool
-	)
-	if signed.Tx != nil && outcome == Accepted {
-		var err error
-		sender, err = types.Sender(types.LatestSignerForChainID(signed.Chain()), signed.Tx)
-		known = err == nil
+	t := taking{by: by, at: time.Now()}
+	if signed.Tx != nil {
+		if sender, err := dialect.Sender(signed.Tx); err == nil {
+			t.slot = &slotOf{sender, signed.Tx.Nonce()}
+		}
 	}
-	t := taking{by, time.Now()}
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.used.Store(true)
 	s.byHash.Add(signed.Hash, t)
-	if known {
-		s.bySender.Add(sender, t)
-		s.byNonce.Add(slotOf{sender, signed.Tx.Nonce()}, t)
+	s.mu.Unlock()
+	if outcome == Accepted {
+		s.accepted(signed.Hash)
+	}
+}
+
+// accepted marks the nonce of a remembered write as taken. That of an Unknown is
+// not: a caller who signs it again does less harm with the same nonce than with the next.
+func (s *sentWrites) accepted(hash common.Hash) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t, _ := s.byHash.Peek(hash); t.slot != nil {
+		t.at = time.Now()
+		s.bySender.Add(t.slot.sender, t)
+		s.byNonce.Add(*t.slot, t)
 	}
 }
 
@@ -127,9 +134,10 @@ func (s *sentWrites) mendNonce(r *request, a answer) []byte {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for ; ; nonce++ {
+	// A node that took the nonce it names has dropped it. Later ones it may hold behind the gap.
+	for named := nonce; ; nonce++ {
 		t, _ := s.byNonce.Peek(slotOf{sender, nonce})
-		if by := t.recent(); by == nil || by == a.from {
+		if by := t.recent(); by == nil || by == a.from && nonce == named {
 			return []byte(strconv.Quote(hexutil.EncodeUint64(nonce)))
 		}
 	}

@@ -16,7 +16,7 @@ const recentState = 64
 // view is what a call of reads needs of an endpoint's place on the chain.
 type view struct {
 	tip   uint64
-	floor uint64       // for reads of the newest block: the highest that the caller may have seen
+	floor uint64       // the highest block that the caller may have seen
 	round *heads.Round // a comparison of heads that answers must wait for
 	block uint64       // the highest that is read by number
 	old   bool         // it reads what a node may have pruned
@@ -24,11 +24,11 @@ type view struct {
 }
 
 func (c *Client) newView(requests []*request) view {
-	v := view{tip: c.heads.Tip()}
+	v := view{tip: c.heads.Tip(), floor: c.heads.Floor()}
 	round := c.heads.Tick()
 	for _, r := range requests {
 		if r.followsHead() {
-			v.floor, v.round = c.heads.Floor(), round
+			v.round = round
 		}
 		if r.target.At == dialect.AtNumber {
 			v.block = max(v.block, r.target.Number)
@@ -60,7 +60,7 @@ func (v *view) rank(n *node) rotation.Rank {
 		return rotation.Ineligible
 	case v.old && n.spec.Archive && (head == 0 || head >= v.block || v.block > v.tip):
 		return rotation.Preferred
-	case n.head.Suspect(), head != 0 && head < v.block && v.block <= v.tip:
+	case n.head.Suspect(), v.tip > 0 && n.headless(), head != 0 && head < v.block && v.block <= v.tip:
 		return rotation.LastResort
 	case n == v.taker:
 		return rotation.Preferred
@@ -68,8 +68,8 @@ func (v *view) rank(n *node) rotation.Rank {
 	return rotation.Neutral
 }
 
-// fetch sends reads to n, and turns any answer that is from the wrong chain or
-// from too early a block into a failure.
+// fetch sends a parcel to n. It turns the answer to any read into a failure if
+// that is from the wrong chain, or from too early a block.
 func (c *Client) fetch(ctx context.Context, n *node, p parcel, v *view) []answer {
 	if verdict := c.verify(ctx, n); verdict.Class != rotation.OK {
 		return failed(n, verdict, len(p.requests))
@@ -77,12 +77,12 @@ func (c *Client) fetch(ctx context.Context, n *node, p parcel, v *view) []answer
 	var check *heads.Check
 	for _, r := range p.requests {
 		switch head := n.head.Head(); {
-		case n.headless.Load() || check != nil:
+		case n.headless() || check != nil:
 		case r.needsBlock() && head < r.target.Number:
 			// First, as a block that arrives after the list is made would vouch for a short one.
 			check = c.heads.Check(&n.head)
 			_ = check.Wait(ctx)
-		case r.followsHead() && !r.namesHead() && head < v.floor:
+		case (r.followsHead() && !r.namesHead() || r.method.ByHash) && head < v.floor:
 			check = c.heads.Check(&n.head)
 		}
 	}
@@ -94,12 +94,14 @@ func (c *Client) fetch(ctx context.Context, n *node, p parcel, v *view) []answer
 		if a.Class == rotation.Behind {
 			c.heads.Recheck()
 		}
-		if !a.Class.Final() && a.Class != rotation.Missing {
+		if !p.requests[i].isRead() || !a.Class.Final() && a.Class != rotation.Missing {
 			continue
 		}
 		if losses != n.wire.Losses() { // the answer may be from a new server
 			if verdict := c.verify(ctx, n); verdict.Class != rotation.OK {
-				return failed(n, verdict, len(answers))
+				verdict.NotSent = false
+				*a = answer{Verdict: verdict, from: n}
+				continue
 			}
 			losses = n.wire.Losses()
 		}
@@ -148,13 +150,13 @@ func (v *vetting) pass(ctx context.Context, r *request, a *answer) error {
 		return v.reach(ctx, shown)
 	case shows:
 		v.heads.Served(source, shown)
-	case v.node.headless.Load():
+	case v.node.headless():
 	case r.needsBlock() && a.Class == rotation.OK && v.had < r.target.Number,
 		a.Class == rotation.Missing && r.target.At == dialect.AtNumber && v.had < r.target.Number && r.target.Number <= v.heads.Floor():
 		return fmt.Errorf("it is at block %d, and lacks block %d", v.had, r.target.Number)
-	case r.followsHead():
+	case r.followsHead(), r.method.ByHash && a.Class == rotation.Missing:
 		if v.check != nil {
-			if err := v.check.Wait(ctx); err != nil && !v.node.headless.Load() {
+			if err := v.check.Wait(ctx); err != nil && !v.node.headless() {
 				return fmt.Errorf("its head is unknown: %w", err)
 			} else if err != nil {
 				return nil

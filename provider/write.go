@@ -38,7 +38,7 @@ func (c *Client) sendOnce(ctx context.Context, p parcel) ([]response, error) {
 	if err := c.checkChain(p); err != nil {
 		return p.refuse(err)
 	}
-	c.heads.Tick() // an agent that only writes should leave a stale endpoint too
+	view := c.newView(p.requests)
 
 	p.once = true
 	answers, err := rotation.Do(ctx, c.rotor, call, func(ctx context.Context, n *node) ([]answer, rotation.Verdict) {
@@ -48,8 +48,8 @@ func (c *Client) sendOnce(ctx context.Context, p parcel) ([]response, error) {
 		if err := c.checkChain(p); err != nil { // the chain may only now be known
 			return nil, rotation.Verdict{Class: rotation.Local, Err: err, NotSent: true}
 		}
-		answers := c.exchange(ctx, n, p)
-		if answers[0].NotSent {
+		answers := c.fetch(ctx, n, p, &view)
+		if answers[0].NotSent { // which is true of all or none
 			return nil, answers[0].Verdict
 		}
 		worst := rotation.Verdict{Class: rotation.OK}

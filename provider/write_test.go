@@ -3,11 +3,14 @@ package provider_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math/big"
+	"net/http"
 	"testing"
 	"time"
 
 	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
+	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
@@ -156,5 +159,83 @@ func TestWriteIsNeitherHedgedNorATrial(t *testing.T) {
 		expect.Equal(t, "state", stateOf(c, 0), rotation.Cooling)
 		expect.OK(t, c.SendTransaction(t.Context(), payment(1)))
 		expect.Equal(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[1 1]")
+	})
+}
+
+func TestRefusalThatMayHideARunIsLookedUp(t *testing.T) {
+	reply := func(status int, id, message string) fakenode.Script {
+		return fakenode.Body(status, fmt.Sprintf(`{"id":%s,"error":{"code":-32603,"message":%q}}`, id, message))
+	}
+	for _, script := range []fakenode.Script{
+		reply(503, "$ID", "every attempt failed: 1 timeout, 1 rate limited"),
+		reply(504, "$ID", "Request timed out. Upgrade your plan for more throughput"),
+		reply(502, "$ID", "json: cannot unmarshal string"),
+		reply(200, "$ID", "VM Exception while processing transaction: reverted"),
+		reply(200, "null", "The batch response was too large"),
+		fakenode.Body(504, "no word from archive-node-3"),
+		func(w http.ResponseWriter, r *fakenode.Request) {
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		},
+	} {
+		inBubble(t, 2, func(t *testing.T, w world) {
+			w.Nodes[0].On(sendRaw, fakenode.Executing(script))
+			expect.OK(t, w.dial().SendTransaction(t.Context(), payment(0)))
+		})
+	}
+}
+
+// Reported case 7. The scripted nodes always say that the next nonce is 5.
+func TestPendingNonceSurvivesAFailover(t *testing.T) {
+	inBubble(t, 3, func(t *testing.T, w world) {
+		c := w.dial()
+		w.all("eth_getTransactionCount", fakenode.Result(`"0x5"`))
+		next := func() uint64 {
+			nonce, err := c.PendingNonceAt(t.Context(), crypto.PubkeyToAddress(payer.Key.PublicKey))
+			expect.OK(t, err)
+			return nonce
+		}
+		expect.OK(t, c.SendTransaction(t.Context(), payment(5)))
+		w.Break(0, fakenode.ErrRefused)
+		expect.Equal(t, "after A took 5", next(), 6)
+		expect.OK(t, c.SendTransaction(t.Context(), payment(6)))
+		expect.Equal(t, "after B took 6", next(), 7)
+
+		w.Nodes[1].On(sendRaw, fakenode.Executing(fakenode.Cut))
+		w.Nodes[1].On("eth_getTransactionByHash", fakenode.Result("null"))
+		expect.Equal(t, "outcome", provider.OutcomeOf(c.SendTransaction(t.Context(), payment(7))), provider.Unknown)
+		expect.Equal(t, "after an Unknown", next(), 7)
+		w.Nodes[1].On("eth_getTransactionByHash", nil)
+		_, _ = c.Lookup(t.Context(), payment(7).Hash())
+		expect.Equal(t, "once that is settled", next(), 8)
+		pass(3 * time.Minute)
+		expect.Equal(t, "when they have evidently been dropped", next(), 5)
+	})
+}
+
+func TestReadsAboutAWritePreferTheEndpointThatTookIt(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, w world) {
+		c, tx := w.dial(), payment(0)
+		w.all("eth_getTransactionCount", fakenode.Result(`"0x1"`))
+		w.Break(0, fakenode.ErrRefused)
+		pass(0)
+		expect.OK(t, c.SendTransaction(t.Context(), tx))
+		w.Break(0, nil)
+		traffic(t, c, 2*time.Second)
+		expect.Equal(t, "A", stateOf(c, 0), rotation.Healthy)
+		_, err := c.PendingNonceAt(t.Context(), crypto.PubkeyToAddress(payer.Key.PublicKey))
+		expect.OK(t, err)
+		expect.OK(t, c.CallContext(t.Context(), nil, "eth_getTransactionByHash", tx.Hash()))
+		expect.Equal(t, "nonce reads and lookups", fmt.Sprint(w.calls("eth_getTransactionCount"), w.calls("eth_getTransactionByHash")), "[0 1] [0 1]")
+	})
+}
+
+func TestWriteAvoidsAnEndpointThatHasJustGoneSilent(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, w world) {
+		c := w.dial()
+		w.Nodes[0].On(fakenode.Any, fakenode.Hang)
+		readAt(t, c)
+		expect.OK(t, c.SendTransaction(t.Context(), payment(0)))
+		expect.Equal(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[0 1]")
 	})
 }

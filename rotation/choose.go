@@ -7,13 +7,14 @@ import (
 
 // fit orders endpoints for a call: the lowest wins, and list order breaks a
 // tie. Each field outweighs those after it.
-type fit [8]int
+type fit [7]int
 
 func fitOf[E comparable](m *member[E], h *health, call *Call[E], rank Rank, tried int, sharesFault bool, now time.Time) fit {
 	return fit{
 		tried,
 		flag(rank == LastResort || now.Before(h.lacks[call.Kind])),
-		flag(h.state == Slow),
+		// With no hedge to cover a call, one silence is reason enough to go elsewhere.
+		flag(h.state == Slow || h.silent && call.Mode != Hedge),
 		flag(m.limiter != nil && m.limiter.TokensAt(now) < 1),
 		flag(rank != Preferred),
 		m.Tier,
@@ -92,7 +93,7 @@ func (c *run[E, T]) choose(now time.Time) choice[E] {
 		f := fitOf(m, h, &c.call, rank, tried, m.Domain != "" && slices.Contains(troubled, m.Domain), now)
 		if c.held != nil && tried == 0 {
 			// Second opinions take turns, so that a caller who polls hears from every endpoint.
-			f[len(f)-2], f[len(f)-1] = 0, flag(others != turn)
+			f[len(f)-1] = flag(others != turn)
 			others++
 		}
 		if found.best == nil || slices.Compare(f[:], bestFit[:]) < 0 {

@@ -51,6 +51,7 @@ type health struct {
 	strikes   int    // different calls that failed in a row
 	byCheck   bool   // the last strike came from a check
 	recent    uint16 // the last 16 calls, a set bit for each failure
+	silent    bool   // its latest attempt timed out or lost a race
 	losses    int    // races lost in a row
 
 	lacks map[string]time.Time // kinds of call to avoid, and until when
@@ -76,14 +77,14 @@ func (h *health) due(now time.Time) bool {
 }
 
 func (h health) succeeded() health {
-	h.probation, h.strikes, h.losses = false, 0, 0
+	h.probation, h.silent, h.strikes, h.losses = false, false, 0, 0
 	h.recent <<= 1
 	return h
 }
 
 func (h health) struck(now time.Time, v Verdict, byCheck bool) health {
 	h.strikes++
-	h.byCheck = byCheck
+	h.byCheck, h.silent = byCheck, v.Class == Timeout
 	if !byCheck {
 		h.recent = h.recent<<1 | 1
 	}
@@ -122,6 +123,7 @@ func (h health) benched(now time.Time, v Verdict) health {
 
 func (h health) lostRace(now time.Time) health {
 	h.losses++
+	h.silent = true
 	if h.state == Healthy && h.losses >= persistence {
 		return h.slowed(now)
 	}

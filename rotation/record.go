@@ -80,6 +80,7 @@ func (r *Rotor[E]) credited(m *member[E], h health, s sample, now time.Time) hea
 	copy(m.checks[1:], m.checks[:])
 	m.checks[0] = s.took
 	r.roundTrip.Store(int64(s.took))
+	h.silent = false
 	switch {
 	case s.source == fromTrial && h.state == Slow && r.outpaced(m, s.took):
 		return h

@@ -25,7 +25,7 @@ type Failure struct {
 // Judgment is what a Failure means.
 type Judgment struct {
 	Class rotation.Class
-	// Doubt marks an answer that a write which succeeded could also get.
+	// Doubt marks a reply that a write which succeeded could also get.
 	Doubt bool
 	// Wait is how long the reply's words ask us to wait.
 	Wait time.Duration
@@ -62,17 +62,40 @@ func (d *Dialect) Classify(f Failure) Judgment {
 		said = clip(string(f.Body))
 	}
 	text := normalize(said)
+	j := Judgment{Class: byStatus(f, code)}
 	for _, r := range d.rules {
 		matched := r.words != nil && r.words.MatchString(text) || slices.Contains(r.codes, code)
 		// Only a node can answer, or vouch for a write, and a node speaks JSON-RPC.
 		if matched && (f.Error != nil || !r.class.Final()) && (r.only == nil || r.only(f, text)) {
-			return Judgment{r.class, r.doubt, waitHint(r.class, said)}
+			j = Judgment{r.class, r.doubt, waitHint(r.class, said)}
+			break
 		}
 	}
-	return Judgment{Class: byStatus(f, code)}
+	j.Doubt = j.Doubt || mayHaveRun(j.Class, f.Status, text)
+	return j
+}
+
+// afterRunning matches signs that a request got past the front that answered,
+// whatever else the reply says. Development nodes mine a send that reverts.
+var afterRunning = words(`time(d)? ?out`, `deadline`, `upstream`, `backend`, `(response|reply)\b.{0,30}(too (large|big)|size)`, `vm exception while processing`)
+
+func mayHaveRun(class rotation.Class, status int, text string) bool {
+	switch class {
+	case rotation.Server, rotation.Behind, rotation.Unrecognized:
+		return true
+	case rotation.AlreadyKnown:
+		return false
+	case rotation.RateLimit:
+		return afterRunning.MatchString(text)
+	default:
+		return afterRunning.MatchString(text) || status == http.StatusBadGateway || status == http.StatusGatewayTimeout
+	}
 }
 
 func byStatus(f Failure, code int) rotation.Class {
+	if f.Status == http.StatusForbidden && tracing(f, "") {
+		return rotation.Unsupported // a firewall's rule for the method, far more often than a bad key
+	}
 	// Gateways also put the status that they mean in the error's code.
 	for _, status := range []int{code, f.Status} {
 		switch status {

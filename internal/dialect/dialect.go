@@ -26,12 +26,11 @@ type Access uint8
 
 // The kinds of access. The zero value is the safe one.
 const (
-	Write      Access = iota // at most once
-	Read                     // anywhere, any number of times
-	PoolRead                 // a read of one node's own state: never hedged
-	FilterNew                // makes a filter on one node
-	FilterUse                // goes to that node, once
-	FilterDrop               // the same, and ends the filter
+	Write     Access = iota // at most once
+	Read                    // anywhere, any number of times
+	PoolRead                // a read of one node's own state: never hedged
+	FilterNew               // makes a filter on one node
+	FilterUse               // goes to that node, once
 )
 
 // Null says what a null result means.

@@ -125,7 +125,7 @@ var ethereumMethods = map[string]*Method{
 	"eth_newPendingTransactionFilter": filter,
 	"eth_getFilterChanges":            {Access: FilterUse},
 	"eth_getFilterLogs":               {Access: FilterUse, Heavy: true},
-	"eth_uninstallFilter":             {Access: FilterDrop},
+	"eth_uninstallFilter":             {Access: FilterUse},
 
 	"eth_sendRawTransaction":            {Signed: true},
 	"eth_sendRawTransactionConditional": {Signed: true},

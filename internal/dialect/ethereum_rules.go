@@ -56,7 +56,7 @@ var ethereumRules = []rule{
 		`(limit|quota|allowance)\b.{0,40}(daily|monthly|(per|this|the) (day|month|billing))`,
 		`out of (cu|credits?|compute|quota)`, `(insufficient|not enough|no (more|remaining)) credits?`, `credits? .{0,30}(exhausted|depleted|used|exceeded)`,
 		`max usage`, `usage (limit|cap)`, `payment required`, `top up`, `(subscription|trial|plan) (has )?(expired|ended)`,
-	)},
+	), only: not(words(`per (second|sec|minute|min)\b`))},
 
 	// Before the throttles, which also speak of limits and of too many things.
 	{class: rotation.TooLarge, words: words(

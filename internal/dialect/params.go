@@ -146,3 +146,11 @@ func (s *Signed) Chain() *big.Int {
 	}
 	return s.Tx.ChainId()
 }
+
+// Sender recovers who signed a transaction, for whichever chain it names.
+func Sender(tx *types.Transaction) (common.Address, error) {
+	if chain := tx.ChainId(); tx.Protected() && chain.Sign() > 0 {
+		return types.Sender(types.LatestSignerForChainID(chain), tx)
+	}
+	return types.Sender(types.HomesteadSigner{}, tx)
+}

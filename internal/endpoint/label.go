@@ -24,16 +24,16 @@ func Domain(u *url.URL) string {
 	if suffix, icann := publicsuffix.PublicSuffix(host); icann {
 		keep = strings.Count(suffix, ".") + 2
 	}
-	return text.Clean(strings.Join(labels[max(len(labels)-keep, 0):], "."), 80)
+	// Outside the public DNS, even the last labels can be a key.
+	if labels = labels[max(len(labels)-keep, 0):]; len(labels[0]) >= 20 {
+		labels[0] = "*"
+	}
+	return text.Clean(strings.Join(labels, "."), 80)
 }
 
 // Label names the nth URL of a list, counted from 1, without any secret.
 func Label(u *url.URL, n int) string {
 	name := Domain(u)
-	// Outside the public DNS, even the last labels can be a key.
-	if first, rest, _ := strings.Cut(name, "."); len(first) >= 20 && !strings.Contains(first, ":") {
-		name = strings.TrimSuffix("*."+rest, ".")
-	}
 	if port := u.Port(); port != "" {
 		name = net.JoinHostPort(name, port)
 	}

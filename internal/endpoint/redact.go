@@ -17,7 +17,7 @@ const mask = "[redacted]"
 
 // plainWord matches the parts of a URL that route rather than authorise, such
 // as "v2" or "mainnet". Hiding those would garble the messages that use them.
-var plainWord = regexp.MustCompile(`^(?:v?[0-9]{1,3}|[a-z]{1,3}|(?:main|test|dev)net|ethereum|chain|node|true|false|[Bb]earer|[Bb]asic)$`)
+var plainWord = regexp.MustCompile(`^(?:v?[0-9]{1,3}|[a-z]{1,3}|(?:main|test|dev)net|ethereum|chain|node|execution|transactions?|blocks?|archive|trace|debug|public|private|true|false|[Bb]earer|[Bb]asic)$`)
 
 // Redactor removes one endpoint's secrets from text.
 type Redactor struct {
@@ -33,8 +33,7 @@ func NewRedactor(u *url.URL, header http.Header) *Redactor {
 	if u.User != nil {
 		wholes = append(wholes, base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password)))
 	}
-	shown, _, _ := strings.Cut(strings.TrimPrefix(Label(&url.URL{Host: u.Hostname()}, 0), "*"), "#")
-	if sub, ok := strings.CutSuffix(u.Hostname(), shown); ok {
+	if sub, ok := strings.CutSuffix(strings.TrimSuffix(u.Hostname(), "."), strings.TrimPrefix(Domain(u), "*")); ok {
 		wholes = append(wholes, strings.Split(sub, ".")...)
 	}
 	for pair := range strings.SplitSeq(u.RawQuery, "&") {

@@ -49,7 +49,7 @@ const IdleTimeout = 90 * time.Second
 type HTTP struct {
 	cfg       Config
 	request   *http.Request // the template; never changed
-	transport *http.Transport
+	transport atomic.Pointer[http.Transport]
 	conns     *conns
 	spares    spares
 }
@@ -64,7 +64,7 @@ func NewHTTP(cfg Config) (*HTTP, error) {
 	}
 	request := &http.Request{Method: http.MethodPost, URL: &target, Header: headerOf(cfg), Host: cfg.Header.Get("Host")}
 	h := &HTTP{cfg: cfg, request: request, conns: newConns(cfg)}
-	h.transport = &http.Transport{
+	h.transport.Store(&http.Transport{
 		Proxy:                  http.ProxyURL(proxy),
 		DialContext:            h.conns.dial,
 		TLSClientConfig:        cfg.TLS.Clone(),
@@ -73,7 +73,7 @@ func NewHTTP(cfg Config) (*HTTP, error) {
 		MaxIdleConnsPerHost:    1024,
 		IdleConnTimeout:        IdleTimeout,
 		MaxResponseHeaderBytes: 1 << 20,
-	}
+	})
 	return h, nil
 }
 
@@ -93,7 +93,7 @@ func headerOf(cfg Config) http.Header {
 func (h *HTTP) Close() {
 	h.spares.close()
 	h.conns.close()
-	h.transport.CloseIdleConnections()
+	h.transport.Load().CloseIdleConnections()
 }
 
 // Losses counts the connections that broke or were closed from the other
@@ -119,15 +119,18 @@ func (h *HTTP) Read(ctx context.Context, body []byte) (Response, rotation.Verdic
 		used.Store(c)
 	}}
 	req := h.newRequest(httptrace.WithClientTrace(ctx, trace), io.NopCloser(bytes.NewReader(body)), len(body))
-	resp, err := h.transport.RoundTrip(req)
+	transport, start := h.transport.Load(), time.Now()
+	resp, err := transport.RoundTrip(req)
 	c := used.Load()
 	if c == nil {
 		return Response{}, h.connectFailure(ctx, err)
 	}
 	reply, v := h.receive(ctx, c, resp, err)
-	// HTTP/2 would go on using a connection that has gone silent.
-	if v.Class == rotation.Timeout && c.reads.Load() == heard.Load() && ctx.Err() == context.DeadlineExceeded {
-		_ = c.Close()
+	// HTTP/2 would go on using a connection that has gone silent. A new pool
+	// leaves that one to the calls still on it, which may only be slow.
+	if v.Class == rotation.Timeout && c.reads.Load() == heard.Load() && time.Since(start) >= h.cfg.ConnectTimeout &&
+		h.transport.CompareAndSwap(transport, transport.Clone()) {
+		transport.CloseIdleConnections()
 	}
 	return reply, v
 }
@@ -156,6 +159,9 @@ func (h *HTTP) receive(ctx context.Context, c *conn, resp *http.Response, err er
 		return Response{}, h.exchangeFailure(ctx, rotation.Reset, err)
 	}
 	defer resp.Body.Close()
+	if resp.StatusCode < http.StatusOK { // an upgraded body would not heed the context
+		return Response{Status: resp.StatusCode}, rotation.Verdict{Class: rotation.OK}
+	}
 	body, err := readAll(resp, h.cfg.MaxReply)
 	switch {
 	case err == errTooLarge: //nolint:errorlint // readAll returns it bare

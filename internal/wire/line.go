@@ -50,7 +50,7 @@ func (h *HTTP) line(ctx context.Context) (*line, error) {
 		u   = h.request.URL
 	)
 	ctx = context.WithValue(ctx, dialedKey{}, &l.conn)
-	l.client, err = h.transport.NewClientConn(ctx, u.Scheme, net.JoinHostPort(u.Hostname(), endpoint.Port(u)))
+	l.client, err = h.transport.Load().NewClientConn(ctx, u.Scheme, net.JoinHostPort(u.Hostname(), endpoint.Port(u)))
 	if err != nil && l.conn != nil {
 		_ = l.conn.Close()
 	}

@@ -33,6 +33,7 @@ func (t *Tracker) Reaches(ctx context.Context, s *Source, n, floor uint64) bool 
 		t.shortSince, t.shortOf = now, t.floor.Load()
 	}
 	patient := now.Sub(t.shortSince) < min(max(4*t.Pace(), 5*time.Second), time.Minute)
+	patient = patient || !s.movedAt.After(t.shortSince)
 	for _, peer := range peers {
 		patient = patient || peer.reported >= t.shortOf && !peer.doubted.Load()
 	}
@@ -47,9 +48,11 @@ func (t *Tracker) Reaches(ctx context.Context, s *Source, n, floor uint64) bool 
 	return true
 }
 
+const oldAfter = 2 * time.Minute
+
 // old reports that the newest block of s was made long ago by the clock.
 func (t *Tracker) old(ctx context.Context, s *Source) bool {
-	const oldAfter, keep = 2 * time.Minute, 10 * time.Second
+	const keep = 10 * time.Second
 	t.mu.Lock()
 	made, fresh := s.blockTime, time.Since(s.timedAt) < keep
 	t.mu.Unlock()

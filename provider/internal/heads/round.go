@@ -32,7 +32,7 @@ func (r *Round) Clears(ctx context.Context, s *Source) bool {
 	}
 	select {
 	case <-r.done:
-		return !slices.Contains(r.faulty, s)
+		return !slices.Contains(r.faulty, s) || !s.Suspect()
 	case <-ctx.Done():
 		return false
 	}
@@ -128,7 +128,7 @@ func (t *Tracker) gather(checks <-chan *Check, n int) (reports []report) {
 func (t *Tracker) finish(r *Round, reports []report) {
 	// A vast lead is true if the runner-up's block is old by the clock, and the leader's is not.
 	borneOut := false
-	if len(reports) > 1 && impossible(reports[1].number, reports[0].number, 0) {
+	if len(reports) > 1 && t.vast(reports[1].number, reports[0].number) {
 		ctx, cancel := context.WithTimeout(t.ctx, roundLimit)
 		borneOut = t.old(ctx, reports[1].source) && !t.old(ctx, reports[0].source)
 		cancel()
@@ -137,6 +137,8 @@ func (t *Tracker) finish(r *Round, reports []report) {
 	defer t.mu.Unlock()
 	if len(reports) > 1 {
 		t.judge(r, reports, borneOut)
+	} else if len(reports) == 1 && t.Tip() == 0 {
+		t.advance(reports[0].number, time.Now())
 	}
 	t.round = nil
 	t.awaited.Store(nil)
@@ -147,7 +149,9 @@ func (t *Tracker) finish(r *Round, reports []report) {
 func (t *Tracker) judge(r *Round, reports []report, borneOut bool) {
 	now := time.Now()
 	best, lie := t.believe(reports, borneOut, now)
-	t.advance(best.number, now)
+	if t.advance(best.number, now); lie {
+		t.lower(best.number)
+	}
 	for i, rep := range reports {
 		s := rep.source
 		if i > 0 && near(reports[i-1], rep) || i+1 < len(reports) && near(rep, reports[i+1]) {
@@ -174,6 +178,11 @@ func (t *Tracker) judge(r *Round, reports []report, borneOut bool) {
 	}
 }
 
+// vast reports a lead so long that, were it true, the runner-up's block would be old by the clock.
+func (t *Tracker) vast(second, top uint64) bool {
+	return impossible(second, top, 0) || top-second > 16 && float64(top-second)*float64(t.Pace()) > float64(2*oldAfter)
+}
+
 func near(high, low report) bool { return high.number-low.number < staleBlocks }
 
 // believe picks the report that the others are measured against. One endpoint
@@ -196,9 +205,13 @@ func (t *Tracker) believe(reports []report, borneOut bool, now time.Time) (best 
 		lie = outnumbered && impossible(second.number, top.number, now.Sub(leader.leadSince))
 	}
 	moved := second.source.movedAt
+	if pace, base := t.Pace(), leader.agreed; outnumbered && pace > 0 && base.source != nil {
+		const slack, speedUp = 16, 8
+		lie = lie || top.number-second.number > slack+speedUp*uint64(now.Sub(base.at)/pace)
+	}
 	moving := moved.After(leader.leadSince) && now.Sub(moved) < max(3*t.Pace(), time.Second)
 	if lie || outnumbered && moving {
-		return second, lie
+		return second, lie || t.vast(second.number, top.number)
 	}
 	return top, false
 }
