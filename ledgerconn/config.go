@@ -158,7 +158,8 @@ func (c ChainConfig) check(written yamlconf.Lines, at string) (key string, err e
 			return fmt.Sprintf("%s.endpoints[%d]", at, i), err
 		}
 	}
-	return at, provider.Validate(strings.Join(c.URLs, "\n"), c.options()...)
+	_, err = c.Inspect()
+	return at, err
 }
 
 func (c ChainConfig) withDefaults() ChainConfig {
@@ -188,4 +189,9 @@ func (c ChainConfig) options() []provider.Option {
 // Dial returns a provider for the chain alone, with no dispatchers.
 func (c ChainConfig) Dial(ctx context.Context) (*provider.Client, error) {
 	return provider.Dial(ctx, strings.Join(c.URLs, "\n"), c.options()...)
+}
+
+// Inspect is provider.Inspect for the chain.
+func (c ChainConfig) Inspect() (provider.Plan, error) {
+	return provider.Inspect(strings.Join(c.URLs, "\n"), c.options()...)
 }

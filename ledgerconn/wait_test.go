@@ -84,7 +84,7 @@ func TestOnlyReadsThatTheProviderGaveUpOnAreRetried(t *testing.T) {
 			"vendor_unknown":   {nil, 0},
 		} {
 			s.on(method, tc.reply)
-			detailsOf(t, s.Ledger.State(t.Context(), new(int), method))
+			expect.Equal(t, "has a code", detailsOf(t, s.Ledger.State(t.Context(), new(int), method)).Code != "", true)
 			expect.Equal(t, method, s.Nodes[0].Calls(method), tc.want)
 		}
 	})

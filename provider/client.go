@@ -62,15 +62,6 @@ func Dial(ctx context.Context, urls string, opts ...Option) (*Client, error) {
 	return c, nil
 }
 
-// Validate reports what Dial would refuse in a list and its options, without any traffic.
-func Validate(urls string, opts ...Option) error {
-	c, err := newClient(urls, opts)
-	if err == nil {
-		c.Close()
-	}
-	return err
-}
-
 func newClient(urls string, opts []Option) (*Client, error) {
 	cfg, err := newConfig(opts)
 	if err != nil {

@@ -95,10 +95,15 @@ func TestMatrixReadsAndEndpoints(t *testing.T) {
 	for _, row := range matrix {
 		t.Run(row.name, func(t *testing.T) {
 			inBubble(t, 2, func(t *testing.T, w world) {
-				var first atomic.Value
+				var (
+					first  atomic.Value
+					cooled atomic.Bool
+				)
 				c := w.dial(provider.WithHook(func(_ context.Context, e rotation.Event) {
 					if e.Type == rotation.Attempted {
 						first.CompareAndSwap(nil, e.Class)
+					} else if e.Endpoint == "a.test#1" && e.State == rotation.Cooling {
+						cooled.Store(true)
 					}
 				}))
 				w.Nodes[0].On(getBalance, row.reply)
@@ -123,7 +128,7 @@ func TestMatrixReadsAndEndpoints(t *testing.T) {
 				}
 				_, _ = pendingRead(t, c), pendingRead(t, c)
 				status := c.Status().Endpoints[0]
-				expect.Equal(t, "cooling after three", status.State == rotation.Cooling, atOnce || row.endpoint == coolsIfItPersists)
+				expect.Equal(t, "cooled within three", cooled.Load(), atOnce || row.endpoint == coolsIfItPersists)
 				if status.State == rotation.Cooling {
 					expect.Equal(t, "class in the status", status.Class, row.class)
 					expect.Equal(t, "a long cooldown", time.Until(status.Until) > time.Second, row.endpoint == coolsLong)

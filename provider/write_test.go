@@ -173,7 +173,7 @@ func TestRefusalThatMayHideARunIsLookedUp(t *testing.T) {
 		reply(200, "$ID", "VM Exception while processing transaction: reverted"),
 		reply(200, "null", "The batch response was too large"),
 		fakenode.Body(504, "no word from archive-node-3"),
-		func(w http.ResponseWriter, r *fakenode.Request) {
+		func(w http.ResponseWriter, _ *fakenode.Request) {
 			conn, _, _ := http.NewResponseController(w).Hijack()
 			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
 		},

@@ -23,7 +23,7 @@ import (
 func Do[E comparable, T any](ctx context.Context, r *Rotor[E], call Call[E], attempt func(context.Context, E) (T, Verdict)) (T, error) {
 	c := &run[E, T]{rotor: r, call: call, attempt: attempt, runners: 1}
 	c.tries = c.firstTries[:0]
-	c.budget = 1 + min(r.cfg.MaxRetries, 2*len(r.list()))
+	c.budget = r.Attempts()
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		deadline = time.Now().Add(r.cfg.Timeout.of(call.Heavy))

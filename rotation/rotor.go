@@ -172,6 +172,9 @@ func (r *Rotor[E]) Close() {
 	r.background.Wait()
 }
 
+// Attempts is the most attempts that one call may make.
+func (r *Rotor[E]) Attempts() int { return 1 + min(r.cfg.MaxRetries, 2*len(r.list())) }
+
 func (r *Rotor[E]) list() []*member[E] { return *r.members.Load() }
 
 func (r *Rotor[E]) member(target E) *member[E] {

@@ -97,8 +97,8 @@ func (a *Account) Hold(nonce uint64, tx *types.Transaction) *Slot {
 		a.slots[nonce] = s
 	}
 	if tx != nil {
-		others := slices.DeleteFunc(slices.Clone(s.variants), func(v *types.Transaction) bool { return v.Hash() == tx.Hash() })
-		s.variants, s.sentAt = append(others, tx), time.Now()
+		s.variants = slices.DeleteFunc(slices.Clone(s.variants), func(v *types.Transaction) bool { return v.Hash() == tx.Hash() })
+		s.variants, s.sentAt = append(s.variants, tx), time.Now()
 	}
 	return s
 }

@@ -78,7 +78,7 @@ func (d *decoder) fill(n *yaml.Node, v reflect.Value, path string) error {
 	if n.Kind == yaml.AliasNode {
 		n = n.Alias
 	}
-	switch _, isText := v.Addr().Interface().(encoding.TextUnmarshaler); {
+	switch _, isText := reflect.TypeAssert[encoding.TextUnmarshaler](v.Addr()); {
 	case n.Tag == "!!null":
 		return fail(n, path, "has no value")
 	case isText:

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/ethereum/go-ethereum/rpc"
+	"github.com/urfave/cli/v3"
+
+	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/input"
+	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/probe"
+	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/render"
+	"github.com/rpcrotor/rpcrotor/provider"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+func callCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "call",
+		Usage:     "make one call through the rotating client",
+		ArgsUsage: "METHOD [PARAM]... [URL | -]...",
+		Description: "A decimal number becomes a hexadecimal quantity, JSON stays as it is, and any\n" +
+			"other word is a string. A lone JSON array is the whole list of parameters.\n" +
+			"Give a file of URLs with --file. Without --timeout, the client's own applies.\n" +
+			"Exit codes: 0 a result, 1 the node's error, 2 no answer or an unknown outcome.",
+		Flags:  []cli.Flag{&cli.BoolFlag{Name: "verbose", Aliases: []string{"v"}, Usage: "show each attempt and the budget"}},
+		Action: callAction,
+	}
+}
+
+func callAction(ctx context.Context, cmd *cli.Command) error {
+	words := slices.DeleteFunc(cmd.Args().Slice(), input.IsSource)
+	sources := slices.DeleteFunc(cmd.Args().Slice(), func(arg string) bool { return !input.IsSource(arg) })
+	if len(words) == 0 || strings.ContainsAny(words[0], "/. ") {
+		return errors.New("call needs a METHOD first, such as eth_blockNumber; give a file of URLs with --file")
+	}
+	params, err := input.Params(words[1:])
+	if err != nil {
+		return err
+	}
+	chains, err := chainsOf(cmd, sources)
+	if err != nil {
+		return err
+	} else if len(chains) > 1 {
+		return errors.New("the file has several chains: pick one with --chain")
+	}
+	if cmd.IsSet("timeout") {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, cmd.Duration("timeout"))
+		defer cancel()
+	}
+	cfg := chains[0].Config
+	if cmd.Bool("verbose") {
+		cfg.Options = append(cfg.Options, provider.WithHook(showEvent))
+	}
+	client, err := cfg.Dial(ctx)
+	if err != nil {
+		complain(errors.New(strings.NewReplacer("rpcrotor: ", "", "WithChainID", "--chain-id").Replace(err.Error())))
+		return exit(probe.StatusUnusable)
+	}
+	defer client.Close()
+
+	var result json.RawMessage
+	redact := probe.Open(chains[0]).Redact
+	if err := client.CallContext(ctx, &result, words[0], params...); err != nil {
+		return callFailed(err, redact)
+	}
+	_, err = fmt.Println(render.Result(result, redact))
+	return err
+}
+
+func callFailed(err error, redact func(string) string) error {
+	complain(err)
+	if node, ok := errors.AsType[rpc.DataError](err); ok && node.ErrorData() != nil {
+		data, _ := json.Marshal(node.ErrorData())
+		fmt.Fprintln(os.Stderr, "data:", render.Result(data, redact))
+	}
+	class := provider.ClassOf(err)
+	answered := class == rotation.Answer || class == rotation.Unrecognized || class == rotation.Unsupported
+	if write, ok := errors.AsType[*provider.WriteError](err); ok {
+		fmt.Fprintln(os.Stderr, "outcome:", write.Outcome)
+		answered = write.Outcome == provider.Rejected
+	}
+	if answered {
+		return exit(probe.StatusDegraded)
+	}
+	return exit(probe.StatusUnusable)
+}
+
+func showEvent(_ context.Context, e rotation.Event) {
+	var line string
+	switch e.Type {
+	case rotation.Attempted:
+		if line = fmt.Sprintf("attempt %d of %d: %s %s in %s", e.Attempt, e.Budget, e.Endpoint, e.Class, render.Duration(e.Took)); e.Hedge {
+			line += ", as a hedge"
+		}
+	case rotation.StateChanged:
+		line = fmt.Sprintf("%s is now %s", e.Endpoint, e.State)
+	case rotation.OutageBegan:
+		line = fmt.Sprintf("every endpoint is down (%s)", e.Outage.Cause)
+	case rotation.OutageEnded:
+		return
+	}
+	if e.Err != nil && e.Class != rotation.Canceled {
+		line += ": " + e.Err.Error()
+	}
+	fmt.Fprintln(os.Stderr, line)
+}

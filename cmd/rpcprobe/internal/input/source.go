@@ -1,0 +1,127 @@
+// Package input reads what an operator types: where the URLs are, and a call's parameters.
+package input
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/rpcrotor/rpcrotor/internal/endpoint"
+	"github.com/rpcrotor/rpcrotor/ledgerconn"
+	"github.com/rpcrotor/rpcrotor/provider"
+)
+
+// ErrNone means that no URL was given anywhere.
+var ErrNone = errors.New("no URLs: give them as arguments, in a file, on standard input (-), or in RPC_URLS")
+
+// Chain is one list of endpoints.
+type Chain struct {
+	Name   string // empty unless it came from YAML
+	Config ledgerconn.ChainConfig
+	Plan   provider.Plan
+}
+
+// Request says where to look for URLs.
+type Request struct {
+	// Sources are URLs, list files, a YAML file, or "-". With none, RPC_URLS is read.
+	Sources []string
+	Stdin   io.Reader
+	Chain   string // picks one chain of a YAML file
+	ChainID uint64
+}
+
+var urlStart = regexp.MustCompile(`(?i)^\W*(https?|wss?)://`)
+
+// IsSource reports an argument that can only be a source of URLs.
+func IsSource(arg string) bool { return arg == "-" || urlStart.MatchString(arg) }
+
+// Chains reads the sources. Its errors quote no URL.
+func (r Request) Chains() ([]Chain, error) {
+	configs, err := r.configs()
+	if err != nil {
+		return nil, err
+	}
+	names := slices.Sorted(maps.Keys(configs))
+	if _, ok := configs[r.Chain]; ok {
+		names = []string{r.Chain}
+	} else if r.Chain != "" {
+		return nil, fmt.Errorf("--chain names a chain of a YAML file, which here has: %s", cmp.Or(strings.Join(names, ", "), "none (did you mean --chain-id?)"))
+	}
+	if r.ChainID != 0 && len(names) > 1 {
+		return nil, errors.New("--chain-id needs one chain: pick it with --chain")
+	}
+	chains := make([]Chain, len(names))
+	for i, name := range names {
+		cfg := configs[name]
+		cfg.ChainID = cmp.Or(r.ChainID, cfg.ChainID)
+		plan, err := cfg.Inspect()
+		if err != nil {
+			return nil, err
+		}
+		chains[i] = Chain{name, cfg, plan}
+	}
+	return chains, nil
+}
+
+func (r Request) configs() (map[string]ledgerconn.ChainConfig, error) {
+	var lists []string
+	for i, source := range r.Sources {
+		if ext := strings.ToLower(filepath.Ext(source)); (ext == ".yaml" || ext == ".yml") && !IsSource(source) {
+			if len(r.Sources) > 1 {
+				return nil, errors.New("a YAML file cannot be mixed with other URLs")
+			}
+			cfg, err := ledgerconn.LoadConfig(source)
+			return cfg.Chains, err
+		}
+		list, origin, err := r.read(source, i)
+		if err == nil {
+			_, err = endpoint.ParseList(list)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", origin, err)
+		}
+		lists = append(lists, list)
+	}
+	if len(r.Sources) == 0 {
+		lists = []string{os.Getenv("RPC_URLS")}
+		if urls, err := endpoint.ParseList(lists[0]); err != nil {
+			return nil, fmt.Errorf("RPC_URLS: %w", err)
+		} else if len(urls) == 0 {
+			return nil, ErrNone
+		}
+	}
+	return map[string]ledgerconn.ChainConfig{"": {URLs: lists}}, nil
+}
+
+// read returns a source's text, and a name for it that holds no key.
+func (r Request) read(source string, i int) (list, origin string, err error) {
+	origin = fmt.Sprint("argument ", i+1)
+	from := r.Stdin
+	switch {
+	case source == "-":
+		origin = "standard input"
+	case strings.Contains(source, "://"):
+		return source, origin, nil
+	default:
+		file, err := os.Open(source)
+		if errors.Is(err, os.ErrPermission) {
+			return "", origin, errors.New("the file may not be read")
+		} else if err != nil {
+			return "", origin, errors.New("it is not a command, a file that exists, or a URL that starts with http:// or https://")
+		}
+		defer file.Close()
+		from, origin = file, source
+	}
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop)), endpoint.MaxListBytes+1))
+	return string(data), origin, err
+}

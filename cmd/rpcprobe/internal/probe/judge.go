@@ -1,0 +1,228 @@
+package probe
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/rpc"
+
+	"github.com/rpcrotor/rpcrotor/provider"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+const (
+	expiryWarning = 14 * 24 * time.Hour
+	// oldHead is how long a public chain can plausibly go without a block.
+	oldHead = 10 * time.Minute
+)
+
+// devChains make blocks only on demand.
+var devChains = []uint64{1337, 31337}
+
+func lag(h, tip *header) (blocks, seconds uint64) {
+	return uint64(tip.Number - min(h.Number, tip.Number)), uint64(tip.Timestamp - min(h.Timestamp, tip.Timestamp))
+}
+
+// stale allows for the blocks that a fast chain makes while the answers travel.
+func stale(blocks, seconds uint64) bool { return blocks >= 2 && seconds >= 2 || blocks >= 20 }
+
+// majority returns the value that more than half of the votes are for.
+func majority[T comparable](votes map[T]int) (winner T, ok bool) {
+	cast := 0
+	for _, n := range votes {
+		cast += n
+	}
+	for value, n := range votes {
+		if 2*n > cast {
+			return value, true
+		}
+	}
+	return winner, false
+}
+
+// comparison is what the endpoints' observations show together.
+type comparison struct {
+	chain  uint64 // 0 if there is no majority
+	chains []uint64
+	tip    *header
+	forked map[*observation]string
+}
+
+func compare(seen []*observation, chain uint64) comparison {
+	votes := map[uint64]int{}
+	for _, o := range seen {
+		if o.chain != 0 {
+			votes[o.chain]++
+		}
+	}
+	elected, _ := majority(votes)
+	c := comparison{chain: cmp.Or(chain, elected), chains: slices.Sorted(maps.Keys(votes)), forked: map[*observation]string{}}
+	seen = slices.DeleteFunc(slices.Clone(seen), func(o *observation) bool { return o.chain != c.chain || o.head == nil })
+
+	hashes, parents := map[uint64]map[common.Hash]int{}, map[uint64]map[common.Hash]bool{}
+	for _, o := range seen {
+		for height, h := range o.at {
+			if hashes[height] == nil {
+				hashes[height], parents[height] = map[common.Hash]int{}, map[common.Hash]bool{}
+			}
+			if h != nil {
+				hashes[height][h.Hash]++
+				parents[height][h.ParentHash] = true
+			}
+		}
+	}
+	for _, o := range seen {
+		for height, h := range o.at {
+			if usual, decided := majority(hashes[height]); h != nil && (!decided || h.Hash != usual) {
+				c.forked[o] = fmt.Sprintf("its block %d is not the one that most endpoints have", height)
+				if !decided {
+					c.forked[o] = fmt.Sprintf("the endpoints disagree on block %d, with no majority", height)
+				}
+				if len(parents[height]) == 1 && height > 0 {
+					c.forked[o] += " (its parent is, so this may be a passing reorg)"
+				}
+			}
+		}
+		if c.forked[o] == "" && !o.late && (c.tip == nil || o.head.Number > c.tip.Number) {
+			c.tip = o.head
+		}
+	}
+	return c
+}
+
+func (l *List) judge(seen []*observation, opts Options) Report {
+	c, plan := compare(seen, l.chain.Config.ChainID), l.chain.Plan
+	r := Report{
+		Name: l.chain.Name, ChainID: c.chain, Attempts: plan.Attempts, Warnings: []string{},
+		WorstCase: millis(plan.Timeouts.Call), WorstCaseHeavy: millis(plan.Timeouts.HeavyCall),
+	}
+	domains, usable := map[string]bool{}, 0
+	for i, s := range l.sessions {
+		e := seen[i].describe(s, c)
+		e.Verdict, e.Reason = seen[i].verdict(e, c)
+		if r.Endpoints = append(r.Endpoints, e); e.Verdict == Healthy {
+			r.Healthy++
+		}
+		if !e.WriteOnly {
+			if domains[e.Domain] = true; e.Verdict.Usable() {
+				usable++
+			}
+		}
+	}
+	switch {
+	case usable == 0 || r.Healthy < opts.MinHealthy:
+		r.Status = StatusUnusable
+	case opts.MinHealthy == 0 && r.Healthy < len(r.Endpoints):
+		r.Status = StatusDegraded
+	}
+	if len(domains) == 1 && len(r.Endpoints) > 1 {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("all URLs share one failure domain (%s), so they can fail together", slices.Collect(maps.Keys(domains))[0]))
+	}
+	r.Order = recommend(r.Endpoints)
+	return r
+}
+
+func (o *observation) describe(s *session, c comparison) Endpoint {
+	e := Endpoint{
+		Name: s.spec.Name, Domain: s.spec.Domain, WriteOnly: s.spec.WriteOnly, ChainID: o.chain, Client: o.client,
+		Requests: o.requests, Errors: map[provider.Class]int{},
+	}
+	for _, err := range o.errors {
+		e.Errors[provider.ClassOf(err)]++
+	}
+	if n := len(o.latencies); n > 0 {
+		slices.Sort(o.latencies)
+		e.P50, e.P95 = millis(o.latencies[(n-1)/2]), millis(o.latencies[(n*95+99)/100-1])
+	}
+	if o.head != nil {
+		if e.Head = new(uint64(o.head.Number)); c.tip != nil && o.chain == c.chain {
+			e.LagBlocks, e.LagSeconds = lag(o.head, c.tip)
+		}
+	}
+	if state := s.tls.Load(); state != nil && len(state.PeerCertificates) > 0 {
+		e.CertExpires = state.PeerCertificates[0].NotAfter
+	}
+	return e
+}
+
+// verdict gives the gravest thing that is true of the endpoint.
+func (o *observation) verdict(e Endpoint, c comparison) (Verdict, string) {
+	said := func(class provider.Class) string {
+		return cause(o.errors[slices.IndexFunc(o.errors, func(err error) bool { return provider.ClassOf(err) == class })])
+	}
+	var last error
+	if len(o.errors) > 0 {
+		last = o.errors[len(o.errors)-1]
+	}
+	_, refused := errors.AsType[rpc.Error](last)
+	switch {
+	case e.Errors[rotation.Auth] > 0:
+		return BadKey, "the key is refused: " + said(rotation.Auth)
+	case e.Errors[rotation.Quota] > 0:
+		return NoQuota, "the quota is spent: " + said(rotation.Quota)
+	case o.chain != 0 && c.chain == 0:
+		return WrongChain, fmt.Sprintf("no chain of %v has a majority: name the right one with --chain-id", c.chains)
+	case o.chain != 0 && o.chain != c.chain:
+		return WrongChain, fmt.Sprintf("it serves chain %d, not %d", o.chain, c.chain)
+	case e.WriteOnly && (o.chain != 0 || refused):
+		return Healthy, "write-only, so only its chain was asked"
+	case o.head == nil && e.Errors[rotation.RateLimit] > 0:
+		return Down, "it throttles every request: " + said(rotation.RateLimit)
+	case o.head == nil && last != nil:
+		return Down, cause(last)
+	case o.head == nil:
+		return Down, "it has no newest block"
+	case c.forked[o] != "":
+		return Fork, c.forked[o]
+	case o.syncing:
+		return Syncing, "the node says that it is still syncing"
+	case stale(e.LagBlocks, e.LagSeconds):
+		return Stale, fmt.Sprintf("%d blocks (%v) behind the others", e.LagBlocks, time.Duration(min(e.LagSeconds, 1<<32))*time.Second)
+	case o.age() > oldHead && !slices.Contains(devChains, o.chain):
+		return Stale, fmt.Sprintf("its newest block is %v old", o.age().Round(time.Minute))
+	case e.Errors[rotation.RateLimit] > 0:
+		return Throttled, "it throttles even this probe: " + said(rotation.RateLimit)
+	case last != nil:
+		return Flaky, fmt.Sprintf("%d of %d requests failed: %s", len(o.errors), o.requests, cause(last))
+	case !e.CertExpires.IsZero() && time.Until(e.CertExpires) < expiryWarning:
+		return Expiring, "its certificate expires on " + e.CertExpires.UTC().Format(time.DateOnly)
+	}
+	return Healthy, ""
+}
+
+func (o *observation) age() time.Duration {
+	return time.Since(time.Unix(int64(min(o.head.Timestamp, 1<<40)), 0))
+}
+
+// recommend orders the usable endpoints: sound before shaky, then quick before
+// slow, with each followed by one from another failure domain where there is one.
+func recommend(all []Endpoint) []string {
+	rest := slices.DeleteFunc(slices.Clone(all), func(e Endpoint) bool { return !e.Verdict.Usable() || e.WriteOnly })
+	shaky := func(e Endpoint) bool { return e.Verdict != Healthy }
+	order, previous := []string{}, ""
+	for len(rest) > 0 {
+		best := 0
+		for i, e := range rest {
+			switch b := rest[best]; {
+			case shaky(e) != shaky(b):
+				if shaky(b) {
+					best = i
+				}
+			case (e.Domain == previous) != (b.Domain == previous):
+				if b.Domain == previous {
+					best = i
+				}
+			case e.P50*1.25+5 < b.P50: // a smaller gain is noise, and no reason to change the list
+				best = i
+			}
+		}
+		order, previous = append(order, rest[best].Name), rest[best].Domain
+		rest = slices.Delete(rest, best, best+1)
+	}
+	return order
+}

@@ -1,0 +1,225 @@
+package main
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math/big"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/expect"
+	"github.com/rpcrotor/rpcrotor/internal/fakenode"
+	"github.com/rpcrotor/rpcrotor/provider/providertest"
+)
+
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"rpcprobe": main}) }
+
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata",
+		Setup: func(env *testscript.Env) error {
+			env.Values["world"] = &world{endpoints: map[string]*providertest.Endpoint{}}
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"chain": inWorld((*world).start), "fault": inWorld((*world).fault), "mine": inWorld((*world).mine), "fake": inWorld((*world).fake),
+			"pay": inWorld((*world).pay), "writes": inWorld((*world).writes), "exits": exits, "await": await,
+		},
+	})
+}
+
+// world is the endpoints of one script. Each has its URL in the variable of its name.
+type world struct {
+	chain     *providertest.Chain
+	endpoints map[string]*providertest.Endpoint
+}
+
+func inWorld(f func(*world, *testscript.TestScript, []string)) func(*testscript.TestScript, bool, []string) {
+	return func(ts *testscript.TestScript, _ bool, args []string) { f(ts.Value("world").(*world), ts, args) }
+}
+
+func number(ts *testscript.TestScript, arg string) int {
+	n, err := strconv.Atoi(arg)
+	ts.Check(err)
+	return n
+}
+
+// chain NAME... starts real nodes on a new chain.
+func (w *world) start(ts *testscript.TestScript, names []string) {
+	chain, err := providertest.Start(len(names))
+	ts.Check(err)
+	ts.Defer(chain.Close)
+	w.chain = chain
+	for i, name := range names {
+		w.endpoints[name] = chain.Endpoints[i]
+		ts.Setenv(name, chain.Endpoints[i].URL)
+	}
+}
+
+// fault NAME KIND
+func (w *world) fault(_ *testscript.TestScript, args []string) {
+	w.endpoints[args[0]].Set(map[string]providertest.Fault{
+		"down": providertest.Down(), "hang": providertest.Hang(), "lag": providertest.Lag(), "html": providertest.HTMLPage(),
+		"slow": providertest.Slow(150 * time.Millisecond), "lose": providertest.LoseWriteReplies(),
+		"key": providertest.Reply(401, "invalid key /v2/SECRETKEY"), "quota": providertest.Reply(402, "pay up"),
+		"flaky":     providertest.Sometimes(0.3, 1, providertest.Reply(502, "")),
+		"throttled": providertest.Sometimes(0.3, 1, providertest.RateLimit()),
+	}[args[1]])
+}
+
+// mine BLOCKS
+func (w *world) mine(ts *testscript.TestScript, args []string) {
+	for range number(ts, args[0]) {
+		w.chain.Mine()
+	}
+}
+
+// pay NONCE puts a signed payment in $RAW, and its hash in $HASH.
+func (w *world) pay(ts *testscript.TestScript, args []string) {
+	tx := w.chain.Accounts[0].Transfer(uint64(number(ts, args[0])), common.Address{1}, big.NewInt(255))
+	raw, _ := tx.MarshalBinary()
+	ts.Setenv("RAW", hexutil.Encode(raw))
+	ts.Setenv("HASH", tx.Hash().Hex())
+}
+
+// writes N checks how many transactions the endpoints have received.
+func (w *world) writes(ts *testscript.TestScript, args []string) {
+	n := 0
+	for _, e := range w.endpoints {
+		n += len(e.Writes())
+	}
+	if n != number(ts, args[0]) {
+		ts.Fatalf("%d writes", n)
+	}
+}
+
+// fake NAME KIND starts a scripted node.
+func (w *world) fake(ts *testscript.TestScript, args []string) {
+	node := fakenode.New()
+	server := httptest.NewUnstartedServer(node)
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	switch args[1] {
+	case "other-chain":
+		node.Chain.Store(5)
+	case "syncing":
+		node.On("eth_syncing", fakenode.Result(`{"currentBlock":"0x64","highestBlock":"0x1000"}`))
+	case "halted":
+		node.Chain.Store(1)
+		node.On("eth_getBlockByNumber", fakenode.Result(`{"number":"0x64","timestamp":"0x60000000"}`))
+	case "hostile":
+		node.On("web3_clientVersion", fakenode.Result(`"\u001b[2J\u001b]0;x\u0007evil\u009b\u202e SECRETKEY"`))
+	case "limited":
+		limit(node)
+	case "expiring":
+		server.EnableHTTP2, server.TLS = true, expiringCert(ts)
+	}
+	if server.TLS != nil {
+		server.StartTLS()
+	} else {
+		server.Start()
+	}
+	ts.Defer(server.Close)
+	ts.Setenv(args[0], server.URL)
+}
+
+// limit gives a node 127 blocks of state, batches of 25, and logs over 3,000 blocks.
+func limit(node *fakenode.Node) {
+	const head = 1_000_000
+	node.Head.Store(head)
+	node.On("debug_traceTransaction", fakenode.Error(-32000, "transaction not found"))
+	node.On(fakenode.Any, func(w http.ResponseWriter, r *fakenode.Request) {
+		m, _ := dialect.Ethereum.Method(r.Calls[0].Method)
+		switch at := m.Target(r.Calls[0].Params); {
+		case len(r.Calls) > 25:
+			fakenode.Body(200, `{"id":null,"error":{"code":-32600,"message":"batch too large"}}`)(w, r)
+		case m.Range && at.Number-at.First >= 3000:
+			fakenode.Error(-32000, "block range is too wide")(w, r)
+		case m.State && at.First < head-127:
+			fakenode.Error(-32000, "missing trie node")(w, r)
+		default:
+			fakenode.Answer(w, r)
+		}
+	})
+}
+
+func expiringCert(ts *testscript.TestScript) *tls.Config {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	ts.Check(err)
+	cert := &x509.Certificate{SerialNumber: common.Big1, NotAfter: time.Now().Add(72 * time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
+	der, err := x509.CreateCertificate(rand.Reader, cert, cert, &key.PublicKey, key)
+	ts.Check(err)
+	ts.Check(os.WriteFile(ts.MkAbs("root.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o600))
+	return &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}
+}
+
+// exits CODE ARG... runs rpcprobe, and checks its exit code and that no key shows.
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	code := 0
+	if failure, ok := errors.AsType[*exec.ExitError](ts.Exec("rpcprobe", args[1:]...)); ok {
+		code = failure.ExitCode()
+	}
+	if code != number(ts, args[0]) {
+		ts.Fatalf("exit code %d", code)
+	}
+	if strings.Contains(ts.ReadFile("stdout")+ts.ReadFile("stderr"), "SECRETKEY") {
+		ts.Fatalf("the key shows")
+	}
+}
+
+// await FILE TEXT waits until another process has written the text.
+func await(ts *testscript.TestScript, _ bool, args []string) {
+	for range 1500 {
+		if data, _ := os.ReadFile(ts.MkAbs(args[0])); strings.Contains(string(data), args[1]) {
+			return
+		}
+		<-time.After(20 * time.Millisecond)
+	}
+	ts.Fatalf("%s never held %q", args[0], args[1])
+}
+
+func TestBinaryLinksNoNode(t *testing.T) {
+	for pkg, banned := range map[string][]string{
+		".":              {"go-ethereum/node", "go-ethereum/eth\n", "go-ethereum/core\n", "pebble"},
+		"../../provider": {"go-ethereum/node", "go-ethereum/core\n", "charm", "yaml"},
+	} {
+		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", pkg).Output()
+		expect.OK(t, err)
+		for _, name := range banned {
+			expect.Equal(t, fmt.Sprint(pkg, " links ", name), strings.Contains(string(deps), name), false)
+		}
+	}
+}
+
+// BenchmarkTwoHundredURLs times the whole command, with a quarter of its URLs hanging and a timeout of 2 s.
+func BenchmarkTwoHundredURLs(b *testing.B) {
+	chain := providertest.New(b, 4)
+	chain.Endpoints[3].Set(providertest.Hang())
+	args := []string{"--timeout", "2s"}
+	for i := range 200 {
+		args = append(args, fmt.Sprint(chain.Endpoints[i%4].URL, "/?n=", i))
+	}
+	for b.Loop() {
+		out, _ := exec.CommandContext(b.Context(), "rpcprobe", args...).Output()
+		expect.Equal(b, "the verdict", strings.Contains(string(out), "150 of 200 healthy"), true)
+	}
+}
