@@ -95,12 +95,12 @@ func command() *cli.Command {
 		Name:      "rpcprobe",
 		Usage:     "tell which RPC URLs to trust, and why",
 		ArgsUsage: "[URL | FILE | -]...",
-		Description: "FILE is a list of URLs, or a ledgerconn .yaml file. With no URL, RPC_URLS is read.\n" +
+		Description: "FILE is a list of URLs, or a ledgerconn .yaml. The default is RPC_URLS.\n" +
 			"Exit codes: 0 healthy, 1 degraded, 2 unusable, 3 wrong usage.",
 		Version: version,
 		Flags: []cli.Flag{
-			&cli.StringSliceFlag{Name: "file", Aliases: []string{"f"}, Usage: "read URLs from a list or YAML `FILE`", TakesFile: true},
-			&cli.StringFlag{Name: "chain", Usage: "use only the chain of this `NAME` in the YAML file"},
+			&cli.StringFlag{Name: "file", Aliases: []string{"f"}, Usage: "read URLs from a list or YAML `FILE`", TakesFile: true},
+			&cli.StringFlag{Name: "chain", Usage: "use only this `NAME`d chain of the YAML file"},
 			&cli.Uint64Flag{Name: "chain-id", Usage: "the chain's `ID`", DefaultText: "the majority's", Validator: positive[uint64]},
 			&cli.DurationFlag{Name: "timeout", Usage: "the `TIME` that a probe may take", Value: 5 * time.Second, Validator: positive[time.Duration]},
 			&cli.BoolFlag{Name: "json", Usage: "print JSON"},
@@ -113,17 +113,20 @@ func command() *cli.Command {
 		EnableShellCompletion: true,
 		ExitErrHandler:        func(context.Context, *cli.Command, error) {},
 	}
-	root.ConfigureShellCompletionCommand = func(c *cli.Command) { c.Hidden = false }
+	root.ConfigureShellCompletionCommand = func(c *cli.Command) { c.Hidden, c.Usage = false, "print a completion script for your shell" }
 	for _, c := range append([]*cli.Command{root}, root.Commands...) {
-		c.OnUsageError, c.DisableSliceFlagSeparator = usageError, true
+		c.OnUsageError = usageError
 		c.CommandNotFound = func(_ context.Context, c *cli.Command, _ string) { _ = cli.ShowSubcommandHelp(c) } // the default quotes the argument
 	}
 	return root
 }
 
 func chainsOf(cmd *cli.Command, sources []string) ([]input.Chain, error) {
+	if cmd.IsSet("file") {
+		sources = append(sources, cmd.String("file"))
+	}
 	return input.Request{
-		Sources: append(sources, cmd.StringSlice("file")...), Stdin: os.Stdin, Chain: cmd.String("chain"), ChainID: cmd.Uint64("chain-id"),
+		Sources: sources, Stdin: os.Stdin, Chain: cmd.String("chain"), ChainID: cmd.Uint64("chain-id"),
 	}.Chains()
 }
 

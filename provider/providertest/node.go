@@ -2,6 +2,7 @@ package providertest
 
 import (
 	"errors"
+	"fmt"
 	"math/big"
 	"slices"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/ethereum/go-ethereum/node"
 	"github.com/ethereum/go-ethereum/p2p"
 	"github.com/ethereum/go-ethereum/rpc"
+	"github.com/ethereum/go-ethereum/version"
 )
 
 // gethNode is a node with no disk and no peers.
@@ -23,7 +25,8 @@ type gethNode struct {
 }
 
 func startNode(genesis *core.Genesis) (*gethNode, error) {
-	stack, err := node.New(&node.Config{Name: "Geth", Version: "providertest", P2P: p2p.Config{NoDiscovery: true, NoDial: true}})
+	release := fmt.Sprintf("%d.%d.%d", version.Major, version.Minor, version.Patch)
+	stack, err := node.New(&node.Config{Name: "Geth", Version: release, P2P: p2p.Config{NoDiscovery: true, NoDial: true}})
 	if err != nil {
 		return nil, err
 	}

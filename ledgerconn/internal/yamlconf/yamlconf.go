@@ -50,6 +50,10 @@ func syntaxError(err error, data []byte) error {
 	switch {
 	case flowVariable.Match(data):
 		message += ` (inside [ ] or { }, put quotes around a value with ${NAME})`
+	case bytes.Contains(data, []byte("```")):
+		message += " (remove the ``` lines of Markdown)"
+	case bytes.Contains(data, []byte("\u00a0")):
+		message += " (the file holds a no-break space: type a plain one)"
 	case bytes.Contains(data, []byte("\n\t")):
 		message += " (indent with spaces, not tabs)"
 	}

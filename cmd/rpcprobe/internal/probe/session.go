@@ -89,6 +89,7 @@ func (s *session) do(ctx context.Context, request func(context.Context, *provide
 	err := request(context.WithValue(ctx, refusalKey{}, refuse), s.client)
 	if refusal, ok := errors.AsType[*rotation.Error](context.Cause(ctx)); ok {
 		err = refusal
+		s.close() // or it would remember the limit
 	}
 	return time.Since(start), err
 }
