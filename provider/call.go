@@ -11,6 +11,7 @@ import (
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -26,9 +27,11 @@ type request struct {
 	method *dialect.Method
 	target dialect.Target
 	signed *dialect.Signed // if it is a write that carries a transaction
+	// decode, if set, reads the result in the same pass as its envelope.
+	decode jsonrpc.ResultReader
 }
 
-func (c *Client) newRequest(name string, params []byte) *request {
+func (c *RPC) newRequest(name string, params []byte) *request {
 	m, _ := c.dialect.Method(name)
 	return &request{name: name, params: params, method: m, target: m.Target(params), signed: m.SignedIn(params)}
 }
@@ -49,13 +52,19 @@ func (r *request) refuse(err error) error {
 
 // response is what the caller gets for one request.
 type response struct {
-	result []byte
-	err    error
+	payload
+	err error
+	// oversize is set if the request was refused for its parcel's size, and that parcel can be split.
+	oversize bool
 }
+
+func resultOf(result []byte) response { return response{payload: payload{result: result}} }
 
 // kind names a parcel in events and errors, and groups it with those that take as long.
 func (p parcel) kind() string {
 	switch n := len(p.requests); {
+	case !p.batch && p.requests[0].method.Access == dialect.Read: // a name from the table
+		return p.requests[0].name
 	case !p.batch:
 		return text.Clean(p.requests[0].name, 64)
 	case n <= 10:
@@ -73,7 +82,7 @@ func (p parcel) heavy() bool {
 
 // dispatch is the way of every call. It returns a response for each request,
 // and an error if the parcel failed as a whole.
-func (c *Client) dispatch(ctx context.Context, p parcel) ([]response, error) {
+func (c *RPC) dispatch(ctx context.Context, p parcel) ([]response, error) {
 	switch {
 	case len(p.requests) == 0:
 		return nil, errEmptyBatch
@@ -88,6 +97,8 @@ func (c *Client) dispatch(ctx context.Context, p parcel) ([]response, error) {
 		return c.sendOnce(ctx, p)
 	case quorum:
 		return c.readQuorum(ctx, p, need)
+	case p.batch:
+		return c.readBatch(ctx, p)
 	}
 	return c.read(ctx, p, nil)
 }
@@ -104,36 +115,37 @@ func (p parcel) refuse(err error) ([]response, error) {
 	return responses, withCode(whole)
 }
 
-// call sends one request, and returns its result.
-func (c *Client) call(ctx context.Context, r *request) ([]byte, error) {
+// call sends one request.
+func (c *RPC) call(ctx context.Context, r *request) response {
 	responses, _ := c.dispatch(ctx, parcel{requests: []*request{r}})
-	return responses[0].result, responses[0].err
+	return responses[0]
 }
 
 // IsRead reports whether the client knows a method to be safe to repeat.
-func (c *Client) IsRead(method string) bool { return c.newRequest(method, nil).isRead() }
+func (c *RPC) IsRead(method string) bool { return c.newRequest(method, nil).isRead() }
 
 // CallContext calls any method, as rpc.Client's does. A method that is not
 // known to be a read is sent at most once, and its error has an [Outcome].
-func (c *Client) CallContext(ctx context.Context, result any, method string, args ...any) error {
+func (c *RPC) CallContext(ctx context.Context, result any, method string, args ...any) error {
 	r, err := c.prepare(result, method, args)
 	if err != nil {
 		return r.refuse(err)
 	}
-	raw, err := c.call(ctx, r)
-	if err != nil {
-		return err
+	resp := c.call(ctx, r)
+	if resp.err != nil {
+		return resp.err
 	}
-	return r.store(raw, result)
+	return r.store(resp.result, result)
 }
 
 // BatchCallContext sends calls in one request, as rpc.Client's does. Each
 // element gets its own result or error. It returns an error only if the batch
 // failed as a whole.
 //
-// Of a batch of reads, only those that failed are tried again. A batch that
+// Of a batch of reads, only those that failed are tried again, and one that is
+// over an endpoint's limit is split. A batch that
 // holds a write is sent at most once, and each write has its own [Outcome].
-func (c *Client) BatchCallContext(ctx context.Context, batch []rpc.BatchElem) error {
+func (c *RPC) BatchCallContext(ctx context.Context, batch []rpc.BatchElem) error {
 	p := parcel{requests: make([]*request, len(batch)), batch: true}
 	var invalid error
 	for i, elem := range batch {
@@ -160,13 +172,13 @@ func (c *Client) BatchCallContext(ctx context.Context, batch []rpc.BatchElem) er
 }
 
 // prepare returns a request even with an error, so that a write can say that it was not sent.
-func (c *Client) prepare(result any, method string, args []any) (*request, error) {
+func (c *RPC) prepare(result any, method string, args []any) (*request, error) {
 	var (
 		params []byte
 		err    error
 	)
 	if args != nil {
-		params, err = json.Marshal(args)
+		params, err = encodeArgs(args)
 	}
 	if v := reflect.ValueOf(result); result != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
 		err = fmt.Errorf("call result parameter must be pointer or nil interface: %T", result)
@@ -176,10 +188,16 @@ func (c *Client) prepare(result any, method string, args []any) (*request, error
 
 // store decodes a result into the caller's value.
 func (r *request) store(raw []byte, into any) error {
-	if into == nil {
-		return nil
+	var err error
+	switch into := into.(type) {
+	case nil:
+	case *json.RawMessage: // raw is valid JSON, and nobody else's
+		*into = raw
+	case json.Unmarshaler:
+		err = into.UnmarshalJSON(raw)
+	default:
+		err = json.Unmarshal(raw, into)
 	}
-	err := json.Unmarshal(raw, into)
 	if err != nil && r.isWrite() {
 		return r.writeError(Accepted, rotation.Local, nil, err)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/big"
 	"slices"
 	"strings"
 	"sync"
@@ -58,7 +57,7 @@ func (n *node) current() *identity {
 
 // verify makes sure that n is on the client's chain. Its verdict is NotSent,
 // as the caller's own request has not left.
-func (c *Client) verify(ctx context.Context, n *node) rotation.Verdict {
+func (c *RPC) verify(ctx context.Context, n *node) rotation.Verdict {
 	if n.current() == nil {
 		// To the caller this is part of connecting; the check itself may take longer.
 		waitCtx, cancel := context.WithTimeout(ctx, n.spec.Timeouts.Connect+stragglerWait)
@@ -75,7 +74,7 @@ func (c *Client) verify(ctx context.Context, n *node) rotation.Verdict {
 }
 
 // admit compares what n last said with the client's chain, electing that if need be.
-func (c *Client) admit(ctx context.Context, n *node) rotation.Verdict {
+func (c *RPC) admit(ctx context.Context, n *node) rotation.Verdict {
 	if c.chain.id.Load() == 0 {
 		if err := c.elect(ctx); ctx.Err() != nil {
 			return rotation.Verdict{Class: rotation.Canceled, Err: err, NotSent: true}
@@ -86,7 +85,7 @@ func (c *Client) admit(ctx context.Context, n *node) rotation.Verdict {
 	return c.compare(n)
 }
 
-func (c *Client) compare(n *node) rotation.Verdict {
+func (c *RPC) compare(n *node) rotation.Verdict {
 	id, want := n.identity.Load(), c.chain.id.Load()
 	if id == nil || id.chain == 0 || want == 0 || id.chain == want {
 		return rotation.Verdict{Class: rotation.OK}
@@ -95,7 +94,7 @@ func (c *Client) compare(n *node) rotation.Verdict {
 }
 
 // identify asks n for its chain, and counts its vote.
-func (c *Client) identify(n *node) *job[rotation.Verdict] {
+func (c *RPC) identify(n *node) *job[rotation.Verdict] {
 	return n.identifier.join(c, func() rotation.Verdict {
 		ctx, cancel := context.WithTimeout(c.ctx, n.spec.Timeouts.Attempt)
 		defer cancel()
@@ -128,7 +127,7 @@ func checkFailure(method string, v rotation.Verdict) rotation.Verdict {
 
 // elect asks every endpoint for its chain, and returns once the chain is
 // decided, or nobody has answered.
-func (c *Client) elect(ctx context.Context) error {
+func (c *RPC) elect(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -138,7 +137,7 @@ func (c *Client) elect(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (c *Client) election() error {
+func (c *RPC) election() error {
 	nodes := c.nodes()
 	heard := make(chan *node, len(nodes))
 	for _, n := range nodes {
@@ -180,7 +179,7 @@ func (c *Client) election() error {
 // count decides the chain, if the votes allow, and bars the endpoints that are
 // on another. A majority of the whole list decides for good. When the time is
 // up, a majority of those that answered decides, until the whole list's says otherwise.
-func (c *Client) count(timeUp bool) error {
+func (c *RPC) count(timeUp bool) error {
 	nodes := c.nodes()
 	voters, cast := map[uint64][]string{}, 0
 	for _, n := range nodes {
@@ -213,7 +212,7 @@ func (c *Client) count(timeUp bool) error {
 	return nil
 }
 
-func (c *Client) changeChain(nodes []*node, was, now uint64) {
+func (c *RPC) changeChain(nodes []*node, was, now uint64) {
 	if was != 0 {
 		c.cfg.logger.Error().Uint64("was", was).Uint64("chain", now).Msg("the majority of the endpoints is on another chain; following it")
 		c.heads.Forget()
@@ -234,12 +233,4 @@ func describe(voters map[uint64][]string) string {
 		parts = append(parts, fmt.Sprintf("chain %d: %s", chain, strings.Join(names[:min(len(names), 3)], ", ")))
 	}
 	return strings.Join(parts[:min(len(parts), 5)], "; ")
-}
-
-// ChainID returns the chain that the client serves. Once that is known, it sends nothing.
-func (c *Client) ChainID(ctx context.Context) (*big.Int, error) {
-	if id := c.chain.id.Load(); id != 0 && c.ctx.Err() == nil && ctx.Err() == nil {
-		return new(big.Int).SetUint64(id), nil
-	}
-	return c.ethClient.ChainID(ctx)
 }

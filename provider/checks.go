@@ -15,14 +15,14 @@ import (
 var errHeadless = errors.New("it does not serve its head")
 
 // report passes a check's verdict to the rotor, unless Close caused it.
-func (c *Client) report(n *node, start time.Time, v rotation.Verdict) {
+func (c *RPC) report(n *node, start time.Time, v rotation.Verdict) {
 	if c.ctx.Err() == nil {
 		c.rotor.Report(n, start, v)
 	}
 }
 
 // probe is the trial of an endpoint: one read, of whatever is most worth knowing.
-func (c *Client) probe(ctx context.Context, n *node) rotation.Verdict {
+func (c *RPC) probe(ctx context.Context, n *node) rotation.Verdict {
 	if n.current() == nil || n.spec.WriteOnly || n.headless() || c.compare(n).Class != rotation.OK {
 		v, ok := c.identify(n).wait(ctx)
 		switch {
@@ -41,7 +41,7 @@ func (c *Client) probe(ctx context.Context, n *node) rotation.Verdict {
 	return v
 }
 
-func (c *Client) askHead(ctx context.Context, n *node) (uint64, rotation.Verdict) {
+func (c *RPC) askHead(ctx context.Context, n *node) (uint64, rotation.Verdict) {
 	a := c.ask(ctx, n, c.dialect.Head, "[]")
 	head, ok := dialect.Quantity(a.result)
 	if a.Class != rotation.OK && a.Class != rotation.Unsupported {
@@ -54,7 +54,7 @@ func (c *Client) askHead(ctx context.Context, n *node) (uint64, rotation.Verdict
 }
 
 // checkHead is a health check that also serves the head tracker.
-func (c *Client) checkHead(ctx context.Context, n *node) (head uint64, err error) {
+func (c *RPC) checkHead(ctx context.Context, n *node) (head uint64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, n.spec.Timeouts.Attempt)
 	defer cancel()
 	v := c.verify(ctx, n)
@@ -69,7 +69,7 @@ func (c *Client) checkHead(ctx context.Context, n *node) (head uint64, err error
 	return head, v.Err
 }
 
-func (c *Client) headTime(ctx context.Context, n *node) time.Time {
+func (c *RPC) headTime(ctx context.Context, n *node) time.Time {
 	a := c.ask(ctx, n, c.dialect.Header, `["latest",false]`)
 	if seconds, _ := dialect.Quantity(jsonrpc.Field(a.result, "timestamp")); seconds > 0 && seconds < 1<<40 {
 		return time.Unix(int64(seconds), 0)
@@ -79,7 +79,7 @@ func (c *Client) headTime(ctx context.Context, n *node) time.Time {
 
 // headSources lists the endpoints whose heads are worth comparing, most
 // favoured first. A costly tier is left alone while two cheaper ones can be compared.
-func (c *Client) headSources() []*heads.Source {
+func (c *RPC) headSources() []*heads.Source {
 	nodes := c.rotor.Usable(rotation.Call[*node]{Rank: func(n *node) rotation.Rank {
 		if n.spec.WriteOnly || n.headless() {
 			return rotation.Ineligible

@@ -67,9 +67,9 @@ func (f *filters) route(p parcel) (parcel, *node, error) {
 func (f *filters) conclude(kind string, r *request, a answer) response {
 	switch {
 	case a.Class == rotation.OK && r.method.Access == dialect.FilterNew:
-		return response{result: f.add(a)}
+		return resultOf(f.add(a))
 	case a.Class.Final() || a.Class.Tentative():
-		return response{a.result, a.Err}
+		return response{payload: a.payload, err: a.Err}
 	}
 	var err error = &rotation.Error{
 		Kind: kind, Budget: 1, Class: a.Class, Cause: a.Err,

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/ethclient"
@@ -18,13 +19,24 @@ import (
 
 // newInner builds go-ethereum's own clients on top of c. Only their HTTP
 // transport carries the caller's context in, and Go errors out.
-func newInner(c *Client) (*ethclient.Client, error) {
+func newInner(c *RPC) (*ethclient.Client, error) {
 	client, err := rpc.DialOptions(context.Background(), "http://rpcrotor", rpc.WithHTTPClient(&http.Client{Transport: innerTransport{c}}))
 	return ethclient.NewClient(client), err
 }
 
+// replayKey carries a result that has already come, for ethclient to decode as the answer to its next call.
+type replayKey struct{}
+
+// bare removes the wrapping that the inner client's HTTP layer puts on our errors.
+func bare[T any](result T, err error) (T, error) {
+	if wrapped, ok := err.(*url.Error); ok { //nolint:errorlint // it is outermost
+		return result, wrapped.Err
+	}
+	return result, err
+}
+
 // innerTransport answers the inner clients from dispatch. It opens no connection.
-type innerTransport struct{ client *Client }
+type innerTransport struct{ client *RPC }
 
 func (t innerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	defer req.Body.Close()
@@ -40,7 +52,12 @@ func (t innerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	for i, call := range calls {
 		p.requests[i] = t.client.newRequest(call.Method, call.Params)
 	}
-	responses, err := t.client.dispatch(req.Context(), p)
+	var responses []response
+	if result, ok := req.Context().Value(replayKey{}).([]byte); ok && !batch {
+		responses = []response{resultOf(result)}
+	} else {
+		responses, err = t.client.dispatch(req.Context(), p)
+	}
 	// A Go error leaves the elements of a batch untouched, so it will not do for writes that left.
 	if _, wrote := errors.AsType[*WriteError](err); batch && err != nil && (!wrote || OutcomeOf(err) == NotSent) {
 		return nil, err

@@ -23,8 +23,8 @@ var (
 const maxPreview = 200
 
 // interpret matches a response to the requests, whose ids count up from first.
-func (c *Client) interpret(n *node, requests []*request, first uint64, resp wire.Response) []answer {
-	replies, _, err := jsonrpc.ParseReplies(resp.Body, 2*len(requests)+16)
+func (c *RPC) interpret(n *node, requests []*request, first uint64, resp wire.Response, read jsonrpc.ResultReader) []answer {
+	replies, err := jsonrpc.ParseReplies(resp.Body, 2*len(requests)+16, read)
 	if err != nil {
 		replies = nil
 	}
@@ -50,8 +50,8 @@ func (c *Client) interpret(n *node, requests []*request, first uint64, resp wire
 }
 
 // judge classifies a reply that is known to be the request's.
-func (c *Client) judge(n *node, r *request, reply *jsonrpc.Reply, resp wire.Response) answer {
-	a := answer{Verdict: rotation.Verdict{Class: rotation.OK}, result: reply.Result, from: n}
+func (c *RPC) judge(n *node, r *request, reply *jsonrpc.Reply, resp wire.Response) answer {
+	a := answer{Verdict: rotation.Verdict{Class: rotation.OK}, payload: payload{result: reply.Result, value: reply.Value}, from: n}
 	null := jsonrpc.IsNull(reply.Result)
 	switch {
 	case reply.Error != nil || resp.Status/100 != 2:
@@ -69,7 +69,7 @@ func (c *Client) judge(n *node, r *request, reply *jsonrpc.Reply, resp wire.Resp
 
 // judgeRest classifies what stands for the requests that got no reply of their
 // own, of which the first is at index i.
-func (c *Client) judgeRest(n *node, requests []*request, i int, answers []answer, replies []jsonrpc.Reply, resp wire.Response) answer {
+func (c *RPC) judgeRest(n *node, requests []*request, i int, answers []answer, replies []jsonrpc.Reply, resp wire.Response) answer {
 	missing := errWrongID
 	if len(requests) > 1 {
 		missing = rpc.ErrMissingBatchResponse
@@ -104,7 +104,7 @@ func (c *Client) judgeRest(n *node, requests []*request, i int, answers []answer
 }
 
 // judgeFailure classifies an error, or a response that holds none.
-func (c *Client) judgeFailure(n *node, r *request, e *jsonrpc.Error, resp wire.Response) answer {
+func (c *RPC) judgeFailure(n *node, r *request, e *jsonrpc.Error, resp wire.Response) answer {
 	j := c.dialect.Classify(dialect.Failure{Status: resp.Status, Error: e, Body: resp.Body, Method: r.name, Target: r.target})
 	a := answer{Verdict: rotation.Verdict{Class: j.Class, Wait: max(j.Wait, resp.RetryAfter)}, from: n, doubt: j.Doubt}
 	if resp.Status/100 != 2 || e == nil {

@@ -24,7 +24,7 @@ const maxWitnesses = 8
 // Otherwise it returns Unknown, as a transaction that no endpoint shows can
 // still be mined. The error is nil unless no endpoint could even say "not found",
 // as when all are down.
-func (c *Client) Lookup(ctx context.Context, hash common.Hash) (Outcome, error) {
+func (c *RPC) Lookup(ctx context.Context, hash common.Hash) (Outcome, error) {
 	heard, found := c.find(ctx, hash, c.sent.takerOf(hash))
 	switch {
 	case found:
@@ -40,7 +40,7 @@ func (c *Client) Lookup(ctx context.Context, hash common.Hash) (Outcome, error) 
 
 // find reports whether any endpoint gave a clear answer, and whether one has the transaction.
 // It stands apart from the retry budget, and holds no failure against an endpoint.
-func (c *Client) find(ctx context.Context, hash common.Hash, taker *node) (heard, found bool) {
+func (c *RPC) find(ctx context.Context, hash common.Hash, taker *node) (heard, found bool) {
 	// The taker is asked even if its failure has just benched it. Then come
 	// the endpoints in service, then any that may have come back.
 	var witnesses []*node

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/internal/wire"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
+	"github.com/rpcrotor/rpcrotor/provider/internal/limit"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -26,9 +28,12 @@ type node struct {
 	identifier shared[rotation.Verdict]
 	heardAt    atomic.Int64 // Unix time of its last reply
 	refusedAt  atomic.Int64 // Unix time at which it last would not name its head
+
+	batchers   sync.Map // by method
+	batchLimit limit.Limit
 }
 
-func (c *Client) newNode(u *url.URL, spec Endpoint, label string) (*node, error) {
+func (c *RPC) newNode(u *url.URL, spec Endpoint, label string) (*node, error) {
 	n := &node{label: label, domain: cmp.Or(spec.Domain, endpoint.Domain(u)), spec: spec, redactor: endpoint.NewRedactor(u, spec.Header)}
 	n.head.Ask = func(ctx context.Context) (uint64, error) { return c.checkHead(ctx, n) }
 	n.head.Time = func(ctx context.Context) time.Time { return c.headTime(ctx, n) }
@@ -54,13 +59,24 @@ type parcel struct {
 	batch    bool
 	// once selects the wire that proves "not sent".
 	once bool
+	// splits says that the caller will split it if it is too large.
+	splits bool
+	// shares lets a lone request join a batch of others.
+	shares bool
+}
+
+// payload is a result.
+type payload struct {
+	result []byte
+	value  any    // what the request's decode made of it, if anything
+	lent   []byte // the buffer that result is in, if that can be recycled
 }
 
 // answer is what one endpoint made of one request.
 type answer struct {
 	rotation.Verdict
-	result []byte
-	from   *node
+	payload
+	from *node
 	// own is set if the endpoint replied to this request, not just to its parcel.
 	own bool
 	// doubt is set on a failure after which a write may still have happened.
@@ -76,30 +92,35 @@ func failed(n *node, v rotation.Verdict, count int) []answer {
 }
 
 // exchange makes one round trip, and returns an answer for each request.
-func (c *Client) exchange(ctx context.Context, n *node, p parcel) []answer {
+func (c *RPC) exchange(ctx context.Context, n *node, p parcel) []answer {
+	if p.shares {
+		return []answer{c.share(ctx, n, p.requests[0])}
+	}
 	count := uint64(len(p.requests))
 	first := c.ids.Add(count) - count + 1
-	post := n.wire.Read
-	if p.once {
-		post = n.wire.Write
-	}
-	resp, v := post(ctx, p.encode(first))
+	decoded := !p.batch && p.requests[0].decode != nil
+	resp, v := n.wire.Exchange(ctx, wire.Request{Body: p.encode(first), Once: p.once, Lend: decoded})
 	if v.Class != rotation.OK {
 		return failed(n, v, len(p.requests))
 	}
 	n.heardAt.Store(time.Now().Unix())
-	return c.interpret(n, p.requests, first, resp)
+	if !decoded {
+		return c.interpret(n, p.requests, first, resp, nil)
+	}
+	answers := c.interpret(n, p.requests, first, resp, p.requests[0].decode)
+	answers[0].lent = resp.Body
+	return answers
 }
 
 // ask is exchange for one read that the client makes for itself.
-func (c *Client) ask(ctx context.Context, n *node, method, params string) answer {
+func (c *RPC) ask(ctx context.Context, n *node, method, params string) answer {
 	return c.exchange(ctx, n, parcel{requests: []*request{c.newRequest(method, []byte(params))}})[0]
 }
 
 func (p parcel) encode(firstID uint64) []byte {
 	size := 2
 	for _, r := range p.requests {
-		size += len(r.name) + len(r.params) + 64
+		size += len(r.name) + len(r.params) + 52
 	}
 	body := make([]byte, 0, size)
 	if !p.batch {

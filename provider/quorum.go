@@ -50,11 +50,11 @@ func (e *QuorumError) Error() string {
 	return fmt.Sprintf("no quorum of %d at block %d: %s", e.Need, e.Block, cmp.Or(strings.Join(votes, "; "), "no endpoint is in service"))
 }
 
-func (c *Client) readQuorum(ctx context.Context, p parcel, need int) ([]response, error) {
+func (c *RPC) readQuorum(ctx context.Context, p parcel, need int) ([]response, error) {
 	if listed := len(c.nodes()); need < 1 || need > listed {
 		return p.refuse(fmt.Errorf("WithQuorum: %d is not between 1 and the %d endpoints", need, listed))
 	}
-	q := quorum{Client: c, need: need, pins: map[string]uint64{}}
+	q := quorum{RPC: c, need: need, pins: map[string]uint64{}}
 	q.voters = c.rotor.Usable(rotation.Call[*node]{Rank: new(view).rank})
 	q.voters = q.voters[:min(len(q.voters), max(2*need, maxWitnesses))]
 
@@ -80,7 +80,7 @@ func (c *Client) readQuorum(ctx context.Context, p parcel, need int) ([]response
 
 // quorum is one call under WithQuorum. All its reads use the same blocks.
 type quorum struct {
-	*Client
+	*RPC
 	need   int
 	voters []*node
 	pins   map[string]uint64 // by tag

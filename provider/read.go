@@ -12,13 +12,22 @@ import (
 
 // reading is one call of reads, of which each attempt sends those still open.
 type reading struct {
-	client *Client
+	client *RPC
 	parcel parcel
 	view   view
 
-	mu    sync.Mutex // hedged attempts run side by side
-	slots []slot
-	one   [1]slot // saves a lone read an allocation
+	mu     sync.Mutex // hedged attempts run side by side
+	shares bool       // until its first attempt begins
+	slots  []slot
+	one    [1]slot // saves a lone read an allocation
+}
+
+// readings can be reused, as no attempt outlives its call.
+var readings = sync.Pool{New: func() any { return new(reading) }}
+
+func (r *reading) release() {
+	*r = reading{}
+	readings.Put(r)
 }
 
 // slot is the state of one read.
@@ -29,18 +38,16 @@ type slot struct {
 }
 
 // read runs a parcel of reads, on any endpoint or on the given one.
-func (c *Client) read(ctx context.Context, p parcel, only *node) ([]response, error) {
-	r := &reading{client: c, parcel: p, view: c.newView(p.requests)}
+func (c *RPC) read(ctx context.Context, p parcel, only *node) ([]response, error) {
+	r := readings.Get().(*reading)
+	defer r.release()
+	r.client, r.parcel, r.view = c, p, c.newView(p.requests)
+	// A batch that is refused costs its calls an attempt, so they must have one to spare.
+	r.shares = !p.batch && p.requests[0].rides(&r.view) && c.cfg.maxRetries > 0
 	if r.slots = r.one[:]; len(p.requests) > 1 {
 		r.slots = make([]slot, len(p.requests))
 	}
-	call := rotation.Call[*node]{Kind: p.kind(), Mode: rotation.Hedge, Heavy: p.heavy(), Cold: r.view.round != nil, Rank: r.view.rank}
-	if r.view.old {
-		call.Kind += " at an old block" // which a node can lack while it serves the rest
-	}
-	if slices.ContainsFunc(p.requests, (*request).readsPool) {
-		call.Mode = rotation.Repeat
-	}
+	call := r.view.call(p)
 	if only != nil {
 		call.Rank, call.FailFast = pinnedTo(only), true
 	}
@@ -67,6 +74,9 @@ func (r *reading) attempt(ctx context.Context, n *node) (struct{}, rotation.Verd
 		return struct{}{}, rotation.Verdict{Class: rotation.Canceled}
 	}
 	answers := r.client.fetch(ctx, n, p, &r.view)
+	if r.parcel.splits {
+		n.noteSize(p, answers)
+	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -88,7 +98,9 @@ func (r *reading) open() (p parcel, places []int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !slices.ContainsFunc(r.slots, func(s slot) bool { return s.settled }) {
-		return r.parcel, nil
+		p = r.parcel
+		p.shares, r.shares = r.shares, false
+		return p, nil
 	}
 	p.batch = true
 	for i := range r.slots {
@@ -141,7 +153,10 @@ func (r *reading) responses(err error) ([]response, error) {
 		answered = answered || s.own
 		switch {
 		case s.settled || s.held:
-			responses[i] = response{r.client.sent.mendNonce(r.parcel.requests[i], s.answer), s.Err}
+			s.result = r.client.sent.mendNonce(r.parcel.requests[i], s.answer)
+			responses[i] = response{payload: s.payload, err: s.Err}
+		case r.parcel.splits && gaveUp == nil:
+			responses[i] = response{err: s.Err, oversize: true}
 		case gaveUp != nil && r.parcel.batch && s.Err != nil:
 			own := *gaveUp
 			own.Class, own.Cause = s.Class, s.Err

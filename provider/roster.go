@@ -26,13 +26,13 @@ type roster struct {
 	named  int  // labels given out so far
 }
 
-func (c *Client) nodes() []*node { return c.roster.Load().nodes }
+func (c *RPC) nodes() []*node { return c.roster.Load().nodes }
 
 // SetEndpoints replaces the list while the client runs. Its arguments are read
 // as Dial's list and [WithEndpoint] are. An endpoint whose settings are unchanged
 // keeps its health and connections, and calls under way finish where they are.
 // The chain stays the same. On an error, so does the list.
-func (c *Client) SetEndpoints(urls string, settings ...Endpoint) error {
+func (c *RPC) SetEndpoints(urls string, settings ...Endpoint) error {
 	c.listMu.Lock()
 	defer c.listMu.Unlock()
 	if c.ctx.Err() != nil {
@@ -57,7 +57,7 @@ func (c *Client) SetEndpoints(urls string, settings ...Endpoint) error {
 }
 
 // retire closes a node once no attempt can still be running on it.
-func (c *Client) retire(n *node) {
+func (c *RPC) retire(n *node) {
 	drain := func() {
 		ctx, cancel := context.WithTimeout(c.ctx, max(n.spec.Timeouts.Attempt, n.spec.Timeouts.HeavyAttempt)+time.Second)
 		defer cancel()
@@ -69,7 +69,7 @@ func (c *Client) retire(n *node) {
 	}
 }
 
-func (c *Client) newRoster(urls string, settings []Endpoint, old *roster) (*roster, error) {
+func (c *RPC) newRoster(urls string, settings []Endpoint, old *roster) (*roster, error) {
 	parsed, specs, err := mergeSettings(urls, settings)
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ type job[T any] struct {
 
 // join returns the job under way, or starts f. On a closed client, f runs in
 // place, and ends at once.
-func (s *shared[T]) join(c *Client, f func() T) *job[T] {
+func (s *shared[T]) join(c *RPC, f func() T) *job[T] {
 	s.mu.Lock()
 	if j := s.running; j != nil {
 		s.mu.Unlock()

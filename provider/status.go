@@ -25,7 +25,7 @@ type EndpointStatus struct {
 }
 
 // Status returns what the client knows now. It sends nothing.
-func (c *Client) Status() Status {
+func (c *RPC) Status() Status {
 	s := Status{ChainID: c.chain.id.Load(), Head: c.heads.Tip(), Outage: c.rotor.Outage()}
 	for _, n := range c.nodes() {
 		health, listed := c.rotor.Status(n)
@@ -43,4 +43,4 @@ func (c *Client) Status() Status {
 
 // WaitOnline returns nil as soon as there is no outage, and waits as long as
 // ctx allows. To be told of outages without asking, use [WithHook].
-func (c *Client) WaitOnline(ctx context.Context) error { return c.rotor.WaitOnline(ctx) }
+func (c *RPC) WaitOnline(ctx context.Context) error { return c.rotor.WaitOnline(ctx) }

@@ -3,6 +3,7 @@ package provider
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
@@ -23,13 +24,18 @@ type view struct {
 	taker *node        // took the write that it asks about
 }
 
-func (c *Client) newView(requests []*request) view {
+// newView is the view of a call that is about to be made.
+func (c *RPC) newView(requests []*request) view {
+	v := c.viewOf(requests)
+	if round := c.heads.Tick(); slices.ContainsFunc(requests, (*request).followsHead) {
+		v.round = round
+	}
+	return v
+}
+
+func (c *RPC) viewOf(requests []*request) view {
 	v := view{tip: c.heads.Tip(), floor: c.heads.Floor()}
-	round := c.heads.Tick()
 	for _, r := range requests {
-		if r.followsHead() {
-			v.round = round
-		}
 		if r.target.At == dialect.AtNumber {
 			v.block = max(v.block, r.target.Number)
 		}
@@ -54,6 +60,18 @@ func (r *request) needsBlock() bool {
 	return r.method.Range && r.target.At == dialect.AtNumber && !r.target.Reversed()
 }
 
+// call describes a parcel of reads to the rotor.
+func (v *view) call(p parcel) rotation.Call[*node] {
+	call := rotation.Call[*node]{Kind: p.kind(), Mode: rotation.Hedge, Heavy: p.heavy(), Cold: v.round != nil, Splits: p.splits, Rank: v.rank}
+	if v.old {
+		call.Kind += " at an old block" // which a node can lack while it serves the rest
+	}
+	if slices.ContainsFunc(p.requests, (*request).readsPool) {
+		call.Mode = rotation.Repeat
+	}
+	return call
+}
+
 func (v *view) rank(n *node) rotation.Rank {
 	switch head := n.head.Head(); {
 	case n.spec.WriteOnly:
@@ -70,7 +88,7 @@ func (v *view) rank(n *node) rotation.Rank {
 
 // fetch sends a parcel to n. It turns the answer to any read into a failure if
 // that is from the wrong chain, or from too early a block.
-func (c *Client) fetch(ctx context.Context, n *node, p parcel, v *view) []answer {
+func (c *RPC) fetch(ctx context.Context, n *node, p parcel, v *view) []answer {
 	if verdict := c.verify(ctx, n); verdict.Class != rotation.OK {
 		return failed(n, verdict, len(p.requests))
 	}
@@ -86,7 +104,7 @@ func (c *Client) fetch(ctx context.Context, n *node, p parcel, v *view) []answer
 			check = c.heads.Check(&n.head)
 		}
 	}
-	vet := vetting{Client: c, node: n, view: v, check: check, asked: time.Now(), had: n.head.Head()}
+	vet := vetting{RPC: c, node: n, view: v, check: check, asked: time.Now(), had: n.head.Head()}
 	losses := n.wire.Losses()
 	answers := c.exchange(ctx, n, p)
 	for i := range answers {
@@ -118,7 +136,7 @@ func (c *Client) fetch(ctx context.Context, n *node, p parcel, v *view) []answer
 
 // vetting is what is known of a node while its answers are checked.
 type vetting struct {
-	*Client
+	*RPC
 	node  *node
 	view  *view
 	check *heads.Check

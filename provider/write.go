@@ -21,7 +21,7 @@ const maxLookups = 32
 var errWrongHash = errors.New("the reply does not name the transaction that was sent")
 
 // sendOnce runs a parcel that must not arrive twice: one that holds a write or a filter call.
-func (c *Client) sendOnce(ctx context.Context, p parcel) ([]response, error) {
+func (c *RPC) sendOnce(ctx context.Context, p parcel) ([]response, error) {
 	call := rotation.Call[*node]{Kind: p.kind(), Mode: rotation.Once, Heavy: p.heavy()}
 	p, holder, err := c.filters.route(p)
 	if err != nil {
@@ -70,7 +70,7 @@ func (c *Client) sendOnce(ctx context.Context, p parcel) ([]response, error) {
 }
 
 // checkChain refuses a parcel that holds a transaction for another chain.
-func (c *Client) checkChain(p parcel) error {
+func (c *RPC) checkChain(p parcel) error {
 	want := c.chain.id.Load()
 	for _, r := range p.requests {
 		if chain := r.signed.Chain(); chain != nil && want != 0 && (!chain.IsUint64() || chain.Uint64() != want) {
@@ -95,7 +95,7 @@ func (r *request) checkReceipt(a *answer) {
 }
 
 // conclude turns the answers to a parcel that was sent into responses, looking up the writes in doubt.
-func (c *Client) conclude(ctx context.Context, p parcel, answers []answer) ([]response, error) {
+func (c *RPC) conclude(ctx context.Context, p parcel, answers []answer) ([]response, error) {
 	responses := make([]response, len(answers))
 	lookupCtx, cancel := context.WithTimeout(ctx, settle.Window)
 	defer cancel()
@@ -138,7 +138,7 @@ func (c *Client) conclude(ctx context.Context, p parcel, answers []answer) ([]re
 }
 
 // concludeWrite is the write column of the retry matrix, for a write that was sent.
-func (c *Client) concludeWrite(r *request, a answer, found bool) response {
+func (c *RPC) concludeWrite(r *request, a answer, found bool) response {
 	outcome := Rejected
 	switch {
 	case a.Class == rotation.OK || found:
@@ -157,9 +157,9 @@ func (c *Client) concludeWrite(r *request, a answer, found bool) response {
 				c.heads.Served(&a.from.head, block)
 			}
 		}
-		return response{result: a.result}
+		return resultOf(a.result)
 	case outcome == Accepted && r.signed != nil && !r.method.Sync:
-		return response{result: []byte(`"` + r.signed.Hash.Hex() + `"`)}
+		return resultOf([]byte(`"` + r.signed.Hash.Hex() + `"`))
 	}
 	return response{err: withCode(r.writeError(outcome, a.Class, a.from, a.Err))}
 }

@@ -1,6 +1,7 @@
 package rotation
 
 import (
+	"context"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -28,7 +29,11 @@ type move[E comparable] struct {
 // It returns false when the runner should stop.
 func (c *run[E, T]) acquire(hedge bool) (int, try[E], bool) {
 	stranded := false
-	defer func() { c.rotor.waiting.Add(int64(-flag(stranded))) }()
+	defer func() {
+		if stranded {
+			c.rotor.waiting.Add(-1)
+		}
+	}()
 	for {
 		changed := *c.rotor.changed.Load()
 		c.mu.Lock()
@@ -54,8 +59,10 @@ func (c *run[E, T]) acquire(hedge bool) (int, try[E], bool) {
 			t = c.begin(next, hedge, now)
 		} else if next.wait.IsZero() {
 			c.runners--
+		} else if c.over == nil {
+			c.over = make(chan struct{})
 		}
-		blocked := c.blocked != nil
+		blocked, over := c.blocked != nil, c.over
 		c.mu.Unlock()
 
 		if found.best != nil {
@@ -69,7 +76,7 @@ func (c *run[E, T]) acquire(hedge bool) (int, try[E], bool) {
 		if blocked && !stranded {
 			c.rotor.waiting.Add(1)
 		}
-		sleep(c.ctx, next.wait, changed)
+		sleep(c.ctx, earliest(next.wait, c.deadline), changed, over)
 		if stranded && !blocked {
 			c.rotor.waiting.Add(-1)
 		}
@@ -91,7 +98,7 @@ func (c *run[E, T]) admit(m *member[E], now time.Time) move[E] {
 		return move[E]{wait: before.again}
 	}
 	var last *try[E]
-	if n := len(c.tries); n > 0 {
+	if n := len(c.tries); n > 0 && c.tries[n-1].verdict.Class != Resized {
 		last = &c.tries[n-1]
 	}
 	// A null is usually true, so checking it must cost little: no costlier
@@ -194,6 +201,11 @@ func (c *run[E, T]) begin(next move[E], hedge bool, now time.Time) try[E] {
 	case c.call.Mode == Repeat && len(c.tries)+1 < min(c.budget, len(c.rotor.list())):
 		t.timeout = min(t.timeout, left/2) // with no hedge, a hang must leave time for the next endpoint
 	}
+	if t.clock = &c.firstClock; len(c.tries) > 0 {
+		t.clock = new(clock)
+	}
+	t.clock.Context, t.clock.cancel = context.WithCancel(c.ctx)
+	t.clock.deadline = earliest(now.Add(t.timeout), c.deadline)
 	c.tries = append(c.tries, t)
 	return t
 }

@@ -34,6 +34,8 @@ type Call[E comparable] struct {
 	// Cold marks a call that waits on more than its request, so that the
 	// usual latency of its kind does not apply.
 	Cold bool
+	// Splits ends the call at a TooLarge verdict, for a caller who will split it.
+	Splits bool
 	// FailFast is Config.FailFast for this call.
 	FailFast bool
 	// Rank, if set, is asked about each endpoint before each attempt. It must

@@ -69,7 +69,9 @@ func (c *run[E, T]) choose(now time.Time) choice[E] {
 		turn     int
 	)
 	for i := range c.tries {
-		troubled = append(troubled, c.tries[i].member.Domain)
+		if c.tries[i].verdict.Class != Resized {
+			troubled = append(troubled, c.tries[i].member.Domain)
+		}
 	}
 	if c.held != nil {
 		turn = int(c.rotor.turn.Add(1) % uint64(max(len(members)-1, 1)))

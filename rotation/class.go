@@ -26,6 +26,7 @@ const (
 	Pruned       Class = "pruned"        // the endpoint no longer has the data
 	Unsupported  Class = "unsupported"   // the endpoint does not serve this kind of call
 	TooLarge     Class = "too_large"     // the request or its reply is over a limit
+	Resized      Class = "resized"       // it was refused in a shape that the client chose, and goes again in another
 	Canceled     Class = "canceled"      // the caller, or a faster attempt, ended it
 	Local        Class = "local"         // bad arguments, a decoding failure or a bug
 )
@@ -37,6 +38,8 @@ type Verdict struct {
 	Err error
 	// NotSent is set only on proof that the request did not leave this process.
 	NotSent bool
+	// Shared is set if another call reports the same failure, which must count once.
+	Shared bool
 	// Wait is how long the endpoint asked to be left alone.
 	Wait time.Duration
 	// Cause is set when a Connection failure points at this host's network or resolver.
@@ -86,7 +89,7 @@ func (c Class) policy() policy {
 		return policy{moveOn, bench, 10 * time.Second}
 	case Timeout, Reset, Server:
 		return policy{moveOn, strike, 15 * time.Second}
-	case Resources, Behind:
+	case Resources, Behind, Resized:
 		return policy{moveOn, neutral, 0}
 	case Quota, Auth, WrongChain:
 		return policy{moveAway, deny, 5 * time.Minute}

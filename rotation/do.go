@@ -21,7 +21,7 @@ import (
 // ErrUnavailable. It returns that at once under FailFast, or when every
 // endpoint has refused its key.
 func Do[E comparable, T any](ctx context.Context, r *Rotor[E], call Call[E], attempt func(context.Context, E) (T, Verdict)) (T, error) {
-	c := &run[E, T]{rotor: r, call: call, attempt: attempt, runners: 1}
+	c := &run[E, T]{ctx: ctx, rotor: r, call: call, attempt: attempt, runners: 1}
 	c.tries = c.firstTries[:0]
 	c.budget = r.Attempts()
 	deadline, ok := ctx.Deadline()
@@ -29,9 +29,9 @@ func Do[E comparable, T any](ctx context.Context, r *Rotor[E], call Call[E], att
 		deadline = time.Now().Add(r.cfg.Timeout.of(call.Heavy))
 	}
 	c.deadline = deadline
-	c.ctx, c.cancel = context.WithDeadline(ctx, deadline)
-	defer c.cancel()
 	r.budget.calls.Add(1)
+	r.running.Add(1)
+	defer r.running.Add(-1)
 
 	c.loop(false)
 	c.hedges.Wait()
@@ -55,14 +55,16 @@ type run[E comparable, T any] struct {
 	budget   int
 	deadline time.Time
 	ctx      context.Context
-	cancel   context.CancelFunc
 	hedges   sync.WaitGroup
 
 	mu         sync.Mutex
 	runners    int
 	tries      []try[E]
-	firstTries [1]try[E] // saves most calls an allocation
+	firstTries [1]try[E]     // saves most calls an allocation
+	firstClock clock         // as does this
+	over       chan struct{} // made by the first runner to wait, and closed with final
 	final      *result[T]
+	first      result[T]  // room for final
 	held       *result[T] // awaiting a second opinion
 	blocked    *health    // of an endpoint that the call could not wait for, or was waiting for
 }
@@ -74,6 +76,7 @@ type try[E comparable] struct {
 	hedge   bool
 	start   time.Time
 	timeout time.Duration
+	clock   *clock
 
 	done    bool
 	took    time.Duration
@@ -104,16 +107,19 @@ func (c *run[E, T]) loop(hedge bool) {
 
 // send makes one attempt, within its timeout.
 func (c *run[E, T]) send(i int, t *try[E]) (T, Verdict) {
-	ctx, cancel := context.WithTimeout(c.ctx, t.timeout)
-	defer cancel()
-	if timer := c.armHedge(i, t); timer != nil {
-		defer c.disarm(timer)
-	}
-	value, v := c.attempt(ctx, t.member.Target)
+	k := t.clock
+	alarm := c.rotor.alarms.Get().(*alarm)
+	alarm.watch(k, t.start.Add(c.lateAfter(i, t)), c, i)
+	defer func() {
+		alarm.release()
+		c.rotor.alarms.Put(alarm)
+		k.cancel()
+	}()
+	value, v := c.attempt(k, t.member.Target)
 	t.took = time.Since(t.start)
 	// An attempt cannot tell why its context ended, and only its own timeout is the endpoint's fault.
 	interrupted := v.Class == Timeout || v.Class == Connection || v.Class == Reset
-	if interrupted && (c.ended() != nil || c.rotor.ctx.Err() != nil) {
+	if interrupted && (c.ended() != nil || errors.Is(k.Err(), context.Canceled) || c.rotor.ctx.Err() != nil) {
 		v.Class = Canceled
 	}
 	return value, v
@@ -122,13 +128,13 @@ func (c *run[E, T]) send(i int, t *try[E]) (T, Verdict) {
 // conclude records an attempt, and reports whether the call is over.
 func (c *run[E, T]) conclude(i int, t *try[E], value T, v Verdict) bool {
 	step := v.Class.policy().step
-	if c.call.Mode == Once && !v.NotSent {
+	if c.call.Mode == Once && !v.NotSent || c.call.Splits && v.Class == TooLarge {
 		step = finish
 	}
 
 	c.mu.Lock()
 	t.done, t.verdict = true, v
-	if step != finish {
+	if step != finish && v.Class != Resized {
 		tried, _ := c.triesOn(t.member)
 		t.again = t.start.Add(t.took + backoff(tried, v.Wait))
 	}
@@ -137,7 +143,8 @@ func (c *run[E, T]) conclude(i int, t *try[E], value T, v Verdict) bool {
 	switch {
 	case c.final != nil, v.Class == Canceled && (v.NotSent || c.call.Mode != Once):
 	case step == finish:
-		c.final = &result[T]{value, v.Err, i}
+		c.first = result[T]{value, v.Err, i}
+		c.final = &c.first
 		if v.Class.policy().blame == credit {
 			outvoted, overtaken = c.losers(i)
 		}
@@ -147,17 +154,32 @@ func (c *run[E, T]) conclude(i int, t *try[E], value T, v Verdict) bool {
 		c.held = &result[T]{value, v.Err, i}
 	}
 	over := c.final != nil
+	if over {
+		c.dismiss()
+	}
 	c.mu.Unlock()
 
 	c.learn(t, outvoted, overtaken)
-	c.rotor.emit(c.ctx, Event{
-		Type: Attempted, Endpoint: t.member.Name, Class: v.Class, Err: v.Err, Took: t.took,
-		Kind: c.call.Kind, Attempt: i + 1, Budget: c.budget, Hedge: t.hedge,
-	})
-	if over {
-		c.cancel()
+	if v.Class != OK || c.rotor.cfg.Hook != nil {
+		c.rotor.emit(c.ctx, Event{
+			Type: Attempted, Endpoint: t.member.Name, Class: v.Class, Err: v.Err, Took: t.took,
+			Kind: c.call.Kind, Attempt: i + 1, Budget: c.budget, Hedge: t.hedge,
+		})
 	}
 	return over
+}
+
+// dismiss ends the attempts and waits of the other runners. The caller holds c.mu.
+func (c *run[E, T]) dismiss() {
+	for i := range c.tries {
+		if t := &c.tries[i]; !t.done {
+			t.clock.cancel()
+		}
+	}
+	if c.over != nil {
+		close(c.over)
+		c.over = nil
+	}
 }
 
 // losers lists the attempts that the winner has shown up: one whose unknown
@@ -183,7 +205,7 @@ const fairTrial = time.Second
 func (c *run[E, T]) learn(t *try[E], outvoted, overtaken []try[E]) {
 	s := sample{Verdict: t.verdict, source: t.source, kind: c.call.Kind, start: t.start, took: t.took}
 	rushed := t.timeout < min(t.member.Timeout.of(c.call.Heavy), fairTrial) && t.took >= t.timeout
-	if rushed && s.Class.policy().blame != credit {
+	if blame := s.Class.policy().blame; rushed && blame != credit || s.Shared && blame == strike {
 		s.Class = Canceled
 	}
 	t.member.attempts.Add(1)
@@ -212,7 +234,7 @@ func (c *run[E, T]) learn(t *try[E], outvoted, overtaken []try[E]) {
 	}
 }
 
-// ended is c.ctx.Err, without the delay of the context's own timer.
+// ended is c.ctx.Err, and also tells when the call's own time is up.
 func (c *run[E, T]) ended() error {
 	if err := c.ctx.Err(); err != nil {
 		return err
@@ -223,10 +245,11 @@ func (c *run[E, T]) ended() error {
 	return nil
 }
 
-// triesOn counts the call's attempts on m, and returns the last. The caller holds c.mu.
+// triesOn counts the call's attempts on m, and returns the last. One that was
+// Resized says nothing of m. The caller holds c.mu.
 func (c *run[E, T]) triesOn(m *member[E]) (n int, last *try[E]) {
 	for i := range c.tries {
-		if c.tries[i].member == m {
+		if c.tries[i].member == m && c.tries[i].verdict.Class != Resized {
 			n, last = n+1, &c.tries[i]
 		}
 	}

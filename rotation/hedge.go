@@ -6,36 +6,36 @@ const (
 	maxRunners = 3
 	// minColdHedgeDelay applies while the latency of a kind is still a guess.
 	minColdHedgeDelay = 100 * time.Millisecond
+	// turnTime is how long a call can be held up by each other one in this
+	// process. A hedge cannot cure that delay, and adds to it.
+	turnTime = 200 * time.Microsecond
 )
 
-// armHedge starts another runner if attempt i is still going when it is late.
-// The attempt itself stays on its goroutine, so a timely call pays for one timer.
-func (c *run[E, T]) armHedge(i int, t *try[E]) *time.Timer {
+// lateAfter is when attempt i should get a hedge. For one that may have none, that is at its end.
+func (c *run[E, T]) lateAfter(i int, t *try[E]) time.Duration {
 	if c.call.Mode != Hedge || i+1 >= c.budget || len(c.rotor.list()) < 2 {
-		return nil
+		return t.timeout
 	}
-	delay := c.hedgeDelay(t)
+	delay := max(c.hedgeDelay(t), min(time.Duration(c.rotor.running.Load())*turnTime, minColdHedgeDelay))
 	if t.hedge {
 		delay *= 2 // two late attempts suggest that the call itself is slow
 	}
-	c.hedges.Add(1)
-	return time.AfterFunc(delay, func() {
-		defer c.hedges.Done()
-		c.mu.Lock()
-		join := !c.tries[i].done && c.runners < maxRunners
-		if join {
-			c.runners++
-		}
-		c.mu.Unlock()
-		if join {
-			c.loop(true)
-		}
-	})
+	return delay
 }
 
-func (c *run[E, T]) disarm(timer *time.Timer) {
-	if timer.Stop() {
-		c.hedges.Done()
+// hedge makes this goroutine another runner, if attempt i is still going.
+// The attempt itself stays on its own, so a timely call pays only for a timer.
+func (c *run[E, T]) hedge(i int) {
+	c.mu.Lock()
+	join := c.call.Mode == Hedge && !c.tries[i].done && c.runners < maxRunners
+	if join {
+		c.runners++
+		c.hedges.Add(1) // the runner of attempt i keeps Do from returning meanwhile
+	}
+	c.mu.Unlock()
+	if join {
+		defer c.hedges.Done()
+		c.loop(true)
 	}
 }
 

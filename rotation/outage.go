@@ -129,7 +129,7 @@ func (r *Rotor[E]) watch(outage *Outage) {
 		if over {
 			return
 		}
-		sleep(r.ctx, r.search(r.general(), time.Now()), changed)
+		sleep(r.ctx, r.search(r.general(), time.Now()), changed, nil)
 	}
 }
 

@@ -89,6 +89,8 @@ type Rotor[E comparable] struct {
 	changed   atomic.Pointer[chan struct{}] // closed, and replaced, to wake waiting calls
 	kinds     sync.Map                      // kind of call -> *latencies
 	budget    budget
+	alarms    sync.Pool
+	running   atomic.Int64  // calls under way
 	waiting   atomic.Int64  // calls that no endpoint can take
 	fallen    atomic.Int64  // endpoints that calls have benched since the last success
 	turn      atomic.Uint64 // spreads second opinions over the list
@@ -114,6 +116,7 @@ func New[E comparable](cfg Config[E], endpoints []Endpoint[E]) (*Rotor[E], error
 	}
 	r := &Rotor[E]{cfg: cfg}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.alarms.New = func() any { return new(alarm) }
 	r.members.Store(new([]*member[E]))
 	r.changed.Store(new(make(chan struct{})))
 	if err := r.Replace(endpoints); err != nil {
@@ -197,13 +200,14 @@ func (r *Rotor[E]) wake() {
 	close(*r.changed.Swap(new(make(chan struct{}))))
 }
 
-// sleep returns when until comes, changed is closed or ctx ends.
-func sleep(ctx context.Context, until time.Time, changed <-chan struct{}) {
+// sleep returns when until comes, a channel is closed or ctx ends.
+func sleep(ctx context.Context, until time.Time, changed, over <-chan struct{}) {
 	timer := time.NewTimer(time.Until(until))
 	defer timer.Stop()
 	select {
 	case <-timer.C:
 	case <-changed:
+	case <-over:
 	case <-ctx.Done():
 	}
 }

@@ -48,6 +48,8 @@ type Method struct {
 	Access Access
 	// Heavy selects the longer timeouts.
 	Heavy bool
+	// Cheap says that a node does little, and always as much, for a recent block, so that calls can share a batch.
+	Cheap bool
 	Null  Null
 	// Block is the position of the block parameter, counted from 1, or 0.
 	Block int

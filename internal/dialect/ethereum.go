@@ -20,13 +20,13 @@ var (
 	plain    = &Method{Access: Read}
 	heavy    = &Method{Access: Read, Heavy: true}
 	value    = &Method{Access: Read, Null: NullIsFault}
-	latest   = &Method{Access: Read, Null: NullIsFault, Latest: true}
+	latest   = &Method{Access: Read, Cheap: true, Null: NullIsFault, Latest: true}
 	byBlock  = &Method{Access: Read, Block: 1, Null: NullIsMissing}
 	trace    = &Method{Access: Read, Heavy: true, Block: 1, State: true}
 	pool     = &Method{Access: PoolRead}
 	filter   = &Method{Access: FilterNew, Null: NullIsFault}
+	account  = &Method{Access: Read, Cheap: true, Block: 2, State: true, Null: NullIsFault}
 	stateAt2 = &Method{Access: Read, Block: 2, State: true, Null: NullIsFault}
-	stateAt3 = &Method{Access: Read, Block: 3, State: true, Null: NullIsFault}
 	traceAt2 = &Method{Access: Read, Heavy: true, Block: 2, State: true}
 )
 
@@ -45,20 +45,20 @@ var ethereumMethods = map[string]*Method{
 	"eth_mining":          plain,
 	"eth_hashrate":        plain,
 
-	"eth_blockNumber":          {Access: Read, Null: NullIsFault, Latest: true, Shows: Quantity},
+	"eth_blockNumber":          {Access: Read, Cheap: true, Null: NullIsFault, Latest: true, Shows: Quantity},
 	"eth_gasPrice":             latest,
 	"eth_maxPriorityFeePerGas": latest,
 	"eth_baseFee":              {Access: Read, Latest: true},
 	"eth_blobBaseFee":          {Access: Read, Latest: true},
 	"eth_feeHistory":           {Access: Read, Block: 2, Null: NullIsFault},
 
-	"eth_getBalance":          stateAt2,
-	"eth_getCode":             stateAt2,
+	"eth_getBalance":          account,
+	"eth_getCode":             account,
 	"eth_getAccount":          {Access: Read, Block: 2, State: true},
-	"eth_getTransactionCount": {Access: Read, Block: 2, State: true, Null: NullIsFault, Nonce: true},
-	"eth_getStorageAt":        stateAt3,
+	"eth_getTransactionCount": {Access: Read, Cheap: true, Block: 2, State: true, Null: NullIsFault, Nonce: true},
+	"eth_getStorageAt":        {Access: Read, Cheap: true, Block: 3, State: true, Null: NullIsFault},
 	"eth_getStorageValues":    stateAt2,
-	"eth_getProof":            stateAt3,
+	"eth_getProof":            {Access: Read, Block: 3, State: true, Null: NullIsFault},
 	"eth_call":                stateAt2,
 	"eth_estimateGas":         stateAt2,
 	"eth_createAccessList":    stateAt2,
@@ -83,8 +83,8 @@ var ethereumMethods = map[string]*Method{
 	"eth_getUncleCountByBlockNumber":             byBlock,
 	"eth_getLogs":                                {Access: Read, Heavy: true, Block: 1, Range: true, Null: NullIsFault},
 
-	"eth_getTransactionByHash":    {Access: Read, ByHash: true, Null: NullIsMissing, Shows: minedShows},
-	"eth_getTransactionReceipt":   {Access: Read, ByHash: true, Null: NullIsMissing, Shows: minedShows},
+	"eth_getTransactionByHash":    {Access: Read, Cheap: true, ByHash: true, Null: NullIsMissing, Shows: minedShows},
+	"eth_getTransactionReceipt":   {Access: Read, Cheap: true, ByHash: true, Null: NullIsMissing, Shows: minedShows},
 	"eth_getRawTransactionByHash": {Access: Read, ByHash: true, Null: NullIsMissing},
 
 	"debug_getRawBlock":             byBlock,

@@ -16,7 +16,7 @@ func FuzzParseReplies(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		replies, array, err := jsonrpc.ParseReplies(body, 1<<20)
+		replies, err := jsonrpc.ParseReplies(body, 1<<20, nil)
 		body = bytes.TrimPrefix(body, []byte("\uFEFF"))
 		var members map[string]json.RawMessage
 		isObject := json.Unmarshal(body, &members) == nil && members != nil
@@ -25,7 +25,7 @@ func FuzzParseReplies(f *testing.F) {
 			t.Fatal("accepted invalid JSON")
 		case err != nil && isObject:
 			t.Fatalf("refused an object: %v", err)
-		case err == nil && !array && !bytes.Contains(body, []byte(`\`)) && !bytes.Equal(replies[0].Result, members["result"]):
+		case err == nil && isObject && !bytes.Contains(body, []byte(`\`)) && !bytes.Equal(replies[0].Result, members["result"]):
 			t.Fatalf("result %s, want %s", replies[0].Result, members["result"])
 		}
 	})

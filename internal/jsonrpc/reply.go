@@ -13,8 +13,12 @@ import (
 type Reply struct {
 	ID     []byte
 	Result []byte // nil if absent
+	Value  any    // what a ResultReader made of Result, if it could
 	Error  *Error // can stand beside a Result
 }
+
+// ResultReader decodes a result as it is met. The decoder has the options of [Exact].
+type ResultReader func(*jsontext.Decoder) (any, error)
 
 // Error is a JSON-RPC error.
 type Error struct {
@@ -37,14 +41,24 @@ var (
 )
 
 // ParseReplies reads a body that holds one reply, or an array of at most limit.
-func ParseReplies(body []byte, limit int) (replies []Reply, array bool, err error) {
+// A lone reply is offered to read, if that is set; its refusal costs only a second pass.
+func ParseReplies(body []byte, limit int, read ResultReader) (replies []Reply, err error) {
 	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
-	scan(body, func(dec *jsontext.Decoder) {
-		if array = dec.PeekKind() == '['; array {
+	if read != nil {
+		if replies, err := parseReplies(body, 0, read, Exact); err == nil {
+			return replies, nil
+		}
+	}
+	return parseReplies(body, limit, nil, Lenient)
+}
+
+func parseReplies(body []byte, limit int, read ResultReader, opts jsontext.Options) (replies []Reply, err error) {
+	scanWith(body, opts, func(dec *jsontext.Decoder) {
+		if dec.PeekKind() == '[' {
 			replies, err = readArray(dec, body, limit)
 		} else {
 			replies = make([]Reply, 1)
-			err = readReply(dec, body, &replies[0])
+			err = readReply(dec, body, &replies[0], read)
 		}
 		if err != nil {
 			return
@@ -53,21 +67,21 @@ func ParseReplies(body []byte, limit int) (replies []Reply, array bool, err erro
 			err = errTrailing
 		}
 	})
-	return replies, array, err
+	return replies, err
 }
 
 func readArray(dec *jsontext.Decoder, body []byte, limit int) ([]Reply, error) {
 	if _, err := dec.ReadToken(); err != nil {
 		return nil, err
 	}
-	var replies []Reply
+	replies := make([]Reply, 0, min(max(limit/2-8, 0), len(body)/16))
 	for dec.PeekKind() != ']' {
 		if len(replies) == limit {
 			return nil, errTooMany
 		}
 		replies = append(replies, Reply{})
 		// One bad entry must not cost the others their results.
-		if err := readReply(dec, body, &replies[len(replies)-1]); errors.Is(err, errNotObject) {
+		if err := readReply(dec, body, &replies[len(replies)-1], nil); errors.Is(err, errNotObject) {
 			if err := dec.SkipValue(); err != nil {
 				return nil, err
 			}
@@ -79,7 +93,7 @@ func readArray(dec *jsontext.Decoder, body []byte, limit int) ([]Reply, error) {
 	return replies, err
 }
 
-func readReply(dec *jsontext.Decoder, body []byte, r *Reply) error {
+func readReply(dec *jsontext.Decoder, body []byte, r *Reply, read ResultReader) error {
 	if dec.PeekKind() != '{' {
 		return errNotObject
 	}
@@ -104,7 +118,13 @@ func readReply(dec *jsontext.Decoder, body []byte, r *Reply) error {
 		case `"message"`:
 			into = &message
 		}
-		if *into, err = readValue(dec, body); err != nil {
+		if from := dec.InputOffset(); into == &r.Result && read != nil && dec.PeekKind() != 'n' {
+			r.Value, err = read(dec)
+			r.Result = bytes.TrimLeft(body[from:dec.InputOffset()], ": \t\r\n")
+		} else {
+			*into, err = readValue(dec, body)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -7,10 +7,14 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 )
 
 // Lenient accepts what encoding/json accepts, and skips the cost of checking more.
 var Lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
+// Exact matches names as encoding/json does, and refuses repeated ones, which that merges in its own way.
+var Exact = json.JoinOptions(json.MatchCaseInsensitiveNames(true), jsonv1.MatchCaseSensitiveDelimiter(true), jsontext.AllowInvalidUTF8(true))
 
 // AppendRequest appends one call. Params is valid JSON, or empty for none.
 func AppendRequest(dst []byte, id uint64, method string, params []byte) []byte {

@@ -33,6 +33,15 @@ type Config struct {
 	Redactor       *endpoint.Redactor
 }
 
+// Request is one body to send.
+type Request struct {
+	Body []byte
+	// Once says that it must not arrive twice. The verdict's NotSent is then a proof.
+	Once bool
+	// Lend lets the reply come in a used buffer, which the caller should [Recycle].
+	Lend bool
+}
+
 // Response is a reply of any status, read to its end.
 type Response struct {
 	Status     int
@@ -78,7 +87,7 @@ func NewHTTP(cfg Config) (*HTTP, error) {
 }
 
 func headerOf(cfg Config) http.Header {
-	header := http.Header{"Content-Type": {"application/json"}, "User-Agent": {"rpcrotor"}}
+	header := http.Header{"Content-Type": {"application/json"}, "Accept-Encoding": {"gzip"}, "User-Agent": {"rpcrotor"}}
 	if user := cfg.URL.User; user != nil {
 		password, _ := user.Password()
 		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
@@ -107,9 +116,16 @@ func (h *HTTP) newRequest(ctx context.Context, body io.ReadCloser, size int) *ht
 	return req
 }
 
-// Read posts a request that is safe to repeat, on a pooled connection. The
-// verdict is OK if a whole reply came, whatever its status.
-func (h *HTTP) Read(ctx context.Context, body []byte) (Response, rotation.Verdict) {
+// Exchange posts a request. The verdict is OK if a whole reply came, whatever its status.
+func (h *HTTP) Exchange(ctx context.Context, r Request) (Response, rotation.Verdict) {
+	if r.Once {
+		return h.write(ctx, r.Body)
+	}
+	return h.read(ctx, r.Body, r.Lend)
+}
+
+// read uses a pooled connection.
+func (h *HTTP) read(ctx context.Context, body []byte, lend bool) (Response, rotation.Verdict) {
 	var used atomic.Pointer[conn]
 	var heard atomic.Uint64
 	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
@@ -125,7 +141,7 @@ func (h *HTTP) Read(ctx context.Context, body []byte) (Response, rotation.Verdic
 	if c == nil {
 		return Response{}, h.connectFailure(ctx, err)
 	}
-	reply, v := h.receive(ctx, c, resp, err)
+	reply, v := h.receive(ctx, c, resp, err, lend)
 	// HTTP/2 would go on using a connection that has gone silent. A new pool
 	// leaves that one to the calls still on it, which may only be slow.
 	if v.Class == rotation.Timeout && c.reads.Load() == heard.Load() && time.Since(start) >= h.cfg.ConnectTimeout &&
@@ -135,15 +151,15 @@ func (h *HTTP) Read(ctx context.Context, body []byte) (Response, rotation.Verdic
 	return reply, v
 }
 
-// Write posts a request that must not arrive twice. Its verdict's NotSent is a proof.
-func (h *HTTP) Write(ctx context.Context, body []byte) (Response, rotation.Verdict) {
+// write uses a line, and a body that can prove that it never left.
+func (h *HTTP) write(ctx context.Context, body []byte) (Response, rotation.Verdict) {
 	line, err := h.line(ctx)
 	if err != nil {
 		return Response{}, h.connectFailure(ctx, err)
 	}
 	sealable := newSealable(body)
 	resp, err := line.client.RoundTrip(h.newRequest(ctx, sealable, len(body)))
-	reply, v := h.receive(ctx, line.conn, resp, err)
+	reply, v := h.receive(ctx, line.conn, resp, err, false)
 	if v.Class == rotation.OK {
 		h.spares.put(line)
 		return reply, v
@@ -154,7 +170,7 @@ func (h *HTTP) Write(ctx context.Context, body []byte) (Response, rotation.Verdi
 }
 
 // receive turns the result of a round trip on c into a whole reply or a failure.
-func (h *HTTP) receive(ctx context.Context, c *conn, resp *http.Response, err error) (Response, rotation.Verdict) {
+func (h *HTTP) receive(ctx context.Context, c *conn, resp *http.Response, err error, lend bool) (Response, rotation.Verdict) {
 	if err != nil {
 		return Response{}, h.exchangeFailure(ctx, rotation.Reset, err)
 	}
@@ -162,7 +178,7 @@ func (h *HTTP) receive(ctx context.Context, c *conn, resp *http.Response, err er
 	if resp.StatusCode < http.StatusOK { // an upgraded body would not heed the context
 		return Response{Status: resp.StatusCode}, rotation.Verdict{Class: rotation.OK}
 	}
-	body, err := readAll(resp, h.cfg.MaxReply)
+	body, err := readAll(resp, h.cfg.MaxReply, lend)
 	switch {
 	case err == errTooLarge: //nolint:errorlint // readAll returns it bare
 		return Response{}, rotation.Verdict{Class: rotation.TooLarge, Err: fmt.Errorf("the reply is over the limit of %d bytes", h.cfg.MaxReply)}

@@ -1,0 +1,195 @@
+package main
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/big"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/internal/sample"
+	"github.com/rpcrotor/rpcrotor/provider/providertest"
+)
+
+const (
+	// Blocks are asked for from firstBlock up. All have numbers of the same width.
+	firstBlock, head     = 0x10000000, 0x1fffffff
+	logCount, txCount    = 5000, 240
+	slowBy               = 20 * time.Millisecond
+	realBlock, endpoints = 2, 3
+)
+
+// addresses is what the server process tells its parent.
+type addresses struct{ Memory, Geth []string }
+
+// template is a result whose first block number is replaced with the one asked for.
+type template struct{ before, after []byte }
+
+func templateOf(result any) template {
+	before, after, _ := bytes.Cut(sample.JSON(result), fmt.Appendf(nil, `umber":"%#x"`, head))
+	return template{append(before[:len(before):len(before)], `umber":`...), after}
+}
+
+var balancePrefix = []byte(`"0x1`)
+
+// memory answers from templates. Every answer holds a part of its question.
+type memory struct {
+	logs, block, receipts, header template
+	receipt                       [][]byte
+	delay                         time.Duration
+}
+
+func newMemory(seed uint64, scale int) *memory {
+	s := sample.New(seed, head)
+	m := &memory{
+		logs: templateOf(s.Logs(logCount * scale)), block: templateOf(s.Block(txCount*scale, true)),
+		receipts: templateOf(s.Receipts(txCount * scale)), header: templateOf(s.Block(txCount, false)),
+	}
+	receipt := s.Receipts(1)[0]
+	receipt["transactionHash"], receipt["status"], receipt["logs"] = "$", "0x1", s.Logs(3)
+	m.receipt = bytes.Split(sample.JSON(receipt), []byte(`"$"`))
+	return m
+}
+
+func (m *memory) result(call jsonrpc.Call) [3][]byte {
+	first := jsonrpc.Param(call.Params, 0)
+	fill := func(t template, number []byte) [3][]byte { return [3][]byte{t.before, number, t.after} }
+	switch call.Method {
+	case "eth_getBalance":
+		return [3][]byte{balancePrefix, first[len(first)-13:]}
+	case "eth_call":
+		input := jsonrpc.Field(first, "input")
+		return [3][]byte{[]byte(`"0x`), input[len(input)-65:]}
+	case "eth_getLogs":
+		return fill(m.logs, jsonrpc.Field(first, "fromBlock"))
+	case "eth_getBlockReceipts":
+		return fill(m.receipts, jsonrpc.Field(first, "blockNumber"))
+	case "eth_getBlockByNumber":
+		if string(jsonrpc.Param(call.Params, 1)) == "true" {
+			return fill(m.block, first)
+		}
+		return fill(m.header, first)
+	case "eth_getTransactionReceipt":
+		return [3][]byte{m.receipt[0], first, m.receipt[1]}
+	case "eth_blockNumber":
+		return [3][]byte{fmt.Appendf(nil, `"%#x"`, head)}
+	}
+	return [3][]byte{[]byte(`"0x1"`)}
+}
+
+func (m *memory) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body := make([]byte, max(r.ContentLength, 0))
+	_, _ = io.ReadFull(r.Body, body)
+	calls, batch, err := jsonrpc.ParseCalls(body)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	if m.delay > 0 {
+		time.Sleep(m.delay)
+	}
+	// Small parts are gathered. A large one is written from where it lies.
+	var parts [][]byte
+	out, size := make([]byte, 0, 80*len(calls)), 0
+	for i, call := range calls {
+		if batch {
+			out = append(out, "[,"[min(i, 1)])
+		}
+		out = append(append(append(out, `{"jsonrpc":"2.0","id":`...), call.ID...), `,"result":`...)
+		for _, part := range m.result(call) {
+			if len(part) < 32<<10 {
+				out = append(out, part...)
+			} else {
+				parts, size, out = append(parts, out, part), size+len(out)+len(part), nil
+			}
+		}
+		out = append(out, '}')
+	}
+	if batch {
+		out = append(out, ']')
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(size+len(out)))
+	for _, part := range append(parts, out) {
+		_, _ = w.Write(part)
+	}
+}
+
+// zipped compresses logs in two members, so that the large one, which never changes, is compressed once.
+func zipped(m *memory) http.HandlerFunc {
+	compress := func(parts ...[]byte) []byte {
+		var out bytes.Buffer
+		z, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)
+		_, _ = z.Write(bytes.Join(parts, nil))
+		_ = z.Close()
+		return out.Bytes()
+	}
+	rest := compress(m.logs.after, []byte("}"))
+	return func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		if r.Body = io.NopCloser(bytes.NewReader(body)); !bytes.Contains(body, []byte("eth_getLogs")) {
+			m.ServeHTTP(w, r)
+			return
+		}
+		calls, _, _ := jsonrpc.ParseCalls(body)
+		parts := m.result(calls[0])
+		w.Header().Set("Content-Encoding", "gzip")
+		_, _ = w.Write(compress([]byte(`{"jsonrpc":"2.0","id":`), calls[0].ID, []byte(`,"result":`), parts[0], parts[1]))
+		_, _ = w.Write(rest)
+	}
+}
+
+// serve runs until standard input closes.
+func serve(seed uint64) error {
+	plain := newMemory(seed, 1)
+	slow := *plain
+	slow.delay = slowBy
+	mux := http.NewServeMux()
+	mux.Handle("/", plain)
+	mux.Handle("/large", newMemory(seed, 10))
+	mux.Handle("/slow", &slow)
+	mux.Handle("/gzip", zipped(plain))
+	var at addresses
+	for range endpoints {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return err
+		}
+		go func() { _ = http.Serve(l, mux) }()
+		at.Memory = append(at.Memory, "http://"+l.Addr().String())
+	}
+
+	chain, err := providertest.Start(1)
+	if err != nil {
+		return err
+	}
+	defer chain.Close()
+	for i := range uint64(txCount) {
+		tx := chain.Accounts[0].Transfer(i, accountOf(i), new(big.Int).SetUint64(i+1))
+		if err := chain.Truth.SendTransaction(context.Background(), tx); err != nil {
+			return err
+		}
+	}
+	chain.Mine()
+	at.Geth = strings.Split(chain.URLs(), ",")
+	if err := json.NewEncoder(os.Stdout).Encode(at); err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, os.Stdin)
+	return err
+}
+
+func accountOf(i uint64) common.Address {
+	return common.BigToAddress(new(big.Int).SetUint64(1<<60 + i))
+}

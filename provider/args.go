@@ -1,0 +1,38 @@
+package provider
+
+import (
+	"encoding/hex"
+	"encoding/json"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// encodeArgs is json.Marshal, which it spares the arguments that nearly every call has.
+func encodeArgs(args []any) ([]byte, error) {
+	params := append(make([]byte, 0, 80), '[')
+	for i, arg := range args {
+		if i > 0 {
+			params = append(params, ',')
+		}
+		switch arg := arg.(type) {
+		case common.Address:
+			params = appendHex(params, arg[:])
+		case common.Hash:
+			params = appendHex(params, arg[:])
+		case string:
+			params, _ = jsontext.AppendQuote(params, arg) // invalid UTF-8 is replaced
+		default:
+			encoded, err := json.Marshal(arg)
+			if err != nil {
+				return nil, err
+			}
+			params = append(params, encoded...)
+		}
+	}
+	return append(params, ']'), nil
+}
+
+func appendHex(dst, data []byte) []byte {
+	return append(hex.AppendEncode(append(dst, `"0x`...), data), '"')
+}

@@ -1,0 +1,156 @@
+package provider_test
+
+import (
+	"context"
+	"fmt"
+	"math/big"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ethereum/go-ethereum"
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/rpcrotor/rpcrotor/internal/expect"
+	"github.com/rpcrotor/rpcrotor/internal/fakenode"
+	"github.com/rpcrotor/rpcrotor/provider"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// crowd makes reads from many callers at once, and checks that each gets its own answer.
+func crowd(t *testing.T, c *provider.Client, callers, each int) {
+	var all sync.WaitGroup
+	for caller := range callers {
+		all.Go(func() {
+			for i := range each {
+				whose := big.NewInt(int64(caller*each + i))
+				balance, err := c.BalanceAt(t.Context(), common.BigToAddress(whose), nil)
+				if err != nil || balance.Rsh(balance, 64).Cmp(whose) != 0 {
+					t.Errorf("account %d got %d: %v", whose, balance, err)
+					return
+				}
+			}
+		})
+	}
+	all.Wait()
+}
+
+// taking answers batches of up to limit after 20 ms, and refuses larger ones.
+func taking(limit int, refuse fakenode.Script, requests, refusals *atomic.Int64) fakenode.Script {
+	return fakenode.After(20*time.Millisecond, func(w http.ResponseWriter, r *fakenode.Request) {
+		if requests.Add(1); r.Batch && len(r.Calls) > limit {
+			refusals.Add(1)
+			refuse(w, r)
+			return
+		}
+		fakenode.Answer(w, r)
+	})
+}
+
+var batchRefusals = map[string]fakenode.Script{
+	"as geth":      fakenode.Body(200, `[{"jsonrpc":"2.0","id":$ID,"error":{"code":-32600,"message":"batch too large"}}]`),
+	"413":          fakenode.Body(413, ""),
+	"no batches":   fakenode.Body(200, `{"jsonrpc":"2.0","id":null,"error":{"code":-32600,"message":"batch requests are not supported"}}`),
+	"as a bad key": fakenode.Body(403, "upgrade"),
+	"a crash":      fakenode.Body(500, ""),
+	"in new words": fakenode.Body(400, `{"error":"no"}`),
+	"by dropping":  func(w http.ResponseWriter, r *fakenode.Request) { r.Send(w, r.Replies()[:1]) },
+}
+
+func TestConcurrentReadsShareRequests(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, w world) {
+		var requests atomic.Int64
+		c := w.dial()
+		w.all(getBalance, taking(1000, nil, &requests, nil))
+		start := time.Now()
+		readAt(t, c)
+		expect.Equal(t, "time of a lone read", time.Since(start), 20*time.Millisecond)
+		crowd(t, c, 200, 20)
+		expect.Equal(t, "calls", w.total(getBalance), 4001)
+		expect.Between(t, "requests", requests.Load(), 40, 2000)
+		expect.Between(t, "time", time.Since(start), 21*20*time.Millisecond, 21*21*time.Millisecond)
+	})
+}
+
+func TestBatchLimitsAreLearntWithoutFailingACall(t *testing.T) {
+	for name, refuse := range batchRefusals {
+		for _, limit := range []int{0, 5} {
+			t.Run(fmt.Sprint(name, " over ", limit), func(t *testing.T) {
+				inBubble(t, 1, func(t *testing.T, w world) {
+					var requests, refusals atomic.Int64
+					c := w.dial(provider.WithMaxRetries(1))
+					w.all(getBalance, taking(limit, refuse, &requests, &refusals))
+					crowd(t, c, 50, 200)
+					expect.Between(t, "refused requests", refusals.Load(), 1, requests.Load()/10)
+					expect.Equal(t, "failures held against it", c.Status().Endpoints[0].Failures, 0)
+				})
+			})
+		}
+	}
+}
+
+func TestCallersBatchesAreSplit(t *testing.T) {
+	for _, name := range []string{"as geth", "413", "no batches"} {
+		for _, limit := range []int{0, 10, 100} {
+			inBubble(t, 1, func(t *testing.T, w world) {
+				var requests, refusals atomic.Int64
+				c := w.dial()
+				w.all(getBalance, taking(limit, batchRefusals[name], &requests, &refusals))
+				for range 5 {
+					batch := balances(500)
+					expect.OK(t, c.BatchCallContext(t.Context(), batch))
+					expectOwnBalances(t, batch)
+				}
+				expect.Between(t, fmt.Sprint("refusals, ", name, " over ", limit), refusals.Load(), 1, 40)
+			})
+		}
+	}
+}
+
+func TestEachCallInASharedBatchKeepsItsContext(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		c := w.dial()
+		w.all(getBalance, fakenode.After(time.Second, fakenode.Answer))
+		w.all("eth_call", fakenode.After(5*time.Second, fakenode.Result(`"0x"`)))
+		var all sync.WaitGroup
+		for i := range 60 {
+			all.Go(func() {
+				start, limit := time.Now(), []time.Duration{100 * time.Millisecond, time.Minute, time.Minute}[i%3]
+				if i%3 == 2 {
+					_, _ = c.CallContract(within(t, limit), ethereum.CallMsg{}, nil)
+					return
+				}
+				_, err := c.BalanceAt(within(t, limit), someone, nil)
+				expect.Between(t, "time", time.Since(start), min(limit, time.Second), min(limit, time.Second)+time.Millisecond)
+				if i%3 == 0 {
+					expect.Says(t, err, context.DeadlineExceeded.Error())
+				} else if err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		all.Wait()
+	})
+}
+
+func TestOneFailedBatchCountsOnce(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, w world) {
+		var requests atomic.Int64
+		c := w.dial()
+		w.all(getBalance, taking(1000, nil, &requests, nil))
+		crowd(t, c, 100, 20)
+		var failed atomic.Bool
+		w.Nodes[0].On(getBalance, fakenode.After(20*time.Millisecond, func(w http.ResponseWriter, r *fakenode.Request) {
+			if len(r.Calls) > 3 && !failed.Swap(true) {
+				fakenode.Cut(w, r)
+			}
+			fakenode.Answer(w, r)
+		}))
+		crowd(t, c, 100, 20)
+		expect.Equal(t, "a batch failed", failed.Load(), true)
+		expect.Equal(t, "failures", c.Status().Endpoints[0].Failures, 1)
+		expect.Equal(t, "state", stateOf(c, 0), rotation.Healthy)
+	})
+}

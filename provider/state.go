@@ -1,0 +1,204 @@
+package provider
+
+import (
+	"context"
+	"fmt"
+	"math/big"
+
+	"github.com/ethereum/go-ethereum"
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/ethereum/go-ethereum/rpc"
+)
+
+// The methods here and in blocks.go are ethclient's. They send the same
+// requests and give the same results, without the round trip through its codec.
+
+var pending = big.NewInt(int64(rpc.PendingBlockNumber))
+
+func blockArg(number *big.Int) string {
+	switch {
+	case number == nil:
+		return "latest"
+	case number.Sign() >= 0:
+		return hexutil.EncodeBig(number)
+	case number.IsInt64():
+		return rpc.BlockNumber(number.Int64()).String()
+	}
+	return fmt.Sprintf("<invalid %d>", number)
+}
+
+func hashArg(block common.Hash) rpc.BlockNumberOrHash {
+	return rpc.BlockNumberOrHashWithHash(block, false)
+}
+
+type callArg struct {
+	From              common.Address               `json:"from"`
+	To                *common.Address              `json:"to"`
+	Input             hexutil.Bytes                `json:"input,omitempty"`
+	Value             *hexutil.Big                 `json:"value,omitzero"`
+	Gas               hexutil.Uint64               `json:"gas,omitzero"`
+	GasPrice          *hexutil.Big                 `json:"gasPrice,omitzero"`
+	GasFeeCap         *hexutil.Big                 `json:"maxFeePerGas,omitzero"`
+	GasTipCap         *hexutil.Big                 `json:"maxPriorityFeePerGas,omitzero"`
+	AccessList        types.AccessList             `json:"accessList,omitzero"`
+	BlobFeeCap        *hexutil.Big                 `json:"maxFeePerBlobGas,omitzero"`
+	BlobHashes        []common.Hash                `json:"blobVersionedHashes,omitzero"`
+	AuthorizationList []types.SetCodeAuthorization `json:"authorizationList,omitzero"`
+}
+
+func messageArg(m ethereum.CallMsg) *callArg {
+	return &callArg{
+		m.From, m.To, m.Data, (*hexutil.Big)(m.Value), hexutil.Uint64(m.Gas), (*hexutil.Big)(m.GasPrice), (*hexutil.Big)(m.GasFeeCap),
+		(*hexutil.Big)(m.GasTipCap), m.AccessList, (*hexutil.Big)(m.BlobGasFeeCap), m.BlobHashes, m.AuthorizationList,
+	}
+}
+
+func (c *Client) amount(ctx context.Context, method string, args ...any) (*big.Int, error) {
+	result := new(hexutil.Big)
+	return result.ToInt(), c.CallContext(ctx, result, method, args...)
+}
+
+func (c *Client) price(ctx context.Context, method string) (*big.Int, error) {
+	price, err := c.amount(ctx, method)
+	if err != nil {
+		return nil, err
+	}
+	return price, nil
+}
+
+func (c *Client) number(ctx context.Context, method string, args ...any) (uint64, error) {
+	var result hexutil.Uint64
+	err := c.CallContext(ctx, &result, method, args...)
+	return uint64(result), err
+}
+
+func (c *Client) bytes(ctx context.Context, method string, args ...any) ([]byte, error) {
+	var result hexutil.Bytes
+	err := c.CallContext(ctx, &result, method, args...)
+	return result, err
+}
+
+// ChainID returns the chain that the client serves. Once that is known, it sends nothing.
+func (c *Client) ChainID(ctx context.Context) (*big.Int, error) {
+	if id := c.chain.id.Load(); id != 0 && c.ctx.Err() == nil && ctx.Err() == nil {
+		return new(big.Int).SetUint64(id), nil
+	}
+	return c.price(ctx, "eth_chainId")
+}
+
+// BlockNumber returns the number of the newest block.
+func (c *Client) BlockNumber(ctx context.Context) (uint64, error) {
+	return c.number(ctx, "eth_blockNumber")
+}
+
+// PeerCount returns the number of one node's peers.
+func (c *Client) PeerCount(ctx context.Context) (uint64, error) {
+	return c.number(ctx, "net_peerCount")
+}
+
+// BalanceAt returns an account's wei at a block; nil means the newest.
+func (c *Client) BalanceAt(ctx context.Context, account common.Address, number *big.Int) (*big.Int, error) {
+	return c.amount(ctx, "eth_getBalance", account, blockArg(number))
+}
+
+// BalanceAtHash is BalanceAt for a block hash.
+func (c *Client) BalanceAtHash(ctx context.Context, account common.Address, block common.Hash) (*big.Int, error) {
+	return c.amount(ctx, "eth_getBalance", account, hashArg(block))
+}
+
+// PendingBalanceAt is BalanceAt in the pending state.
+func (c *Client) PendingBalanceAt(ctx context.Context, account common.Address) (*big.Int, error) {
+	return c.BalanceAt(ctx, account, pending)
+}
+
+// StorageAt returns a slot of an account's storage at a block; nil means the newest.
+func (c *Client) StorageAt(ctx context.Context, account common.Address, key common.Hash, number *big.Int) ([]byte, error) {
+	return c.bytes(ctx, "eth_getStorageAt", account, key, blockArg(number))
+}
+
+// StorageAtHash is StorageAt for a block hash.
+func (c *Client) StorageAtHash(ctx context.Context, account common.Address, key common.Hash, block common.Hash) ([]byte, error) {
+	return c.bytes(ctx, "eth_getStorageAt", account, key, hashArg(block))
+}
+
+// PendingStorageAt is StorageAt in the pending state.
+func (c *Client) PendingStorageAt(ctx context.Context, account common.Address, key common.Hash) ([]byte, error) {
+	return c.StorageAt(ctx, account, key, pending)
+}
+
+// CodeAt returns an account's code at a block; nil means the newest.
+func (c *Client) CodeAt(ctx context.Context, account common.Address, number *big.Int) ([]byte, error) {
+	return c.bytes(ctx, "eth_getCode", account, blockArg(number))
+}
+
+// CodeAtHash is CodeAt for a block hash.
+func (c *Client) CodeAtHash(ctx context.Context, account common.Address, block common.Hash) ([]byte, error) {
+	return c.bytes(ctx, "eth_getCode", account, hashArg(block))
+}
+
+// PendingCodeAt is CodeAt in the pending state.
+func (c *Client) PendingCodeAt(ctx context.Context, account common.Address) ([]byte, error) {
+	return c.CodeAt(ctx, account, pending)
+}
+
+// NonceAt returns an account's next nonce at a block; nil means the newest.
+func (c *Client) NonceAt(ctx context.Context, account common.Address, number *big.Int) (uint64, error) {
+	return c.number(ctx, "eth_getTransactionCount", account, blockArg(number))
+}
+
+// NonceAtHash is NonceAt for a block hash.
+func (c *Client) NonceAtHash(ctx context.Context, account common.Address, block common.Hash) (uint64, error) {
+	return c.number(ctx, "eth_getTransactionCount", account, hashArg(block))
+}
+
+// PendingNonceAt is NonceAt in the pending state.
+func (c *Client) PendingNonceAt(ctx context.Context, account common.Address) (uint64, error) {
+	return c.NonceAt(ctx, account, pending)
+}
+
+// CallContract runs a message at a block, without a transaction; nil means the newest.
+func (c *Client) CallContract(ctx context.Context, msg ethereum.CallMsg, number *big.Int) ([]byte, error) {
+	return c.bytes(ctx, "eth_call", messageArg(msg), blockArg(number))
+}
+
+// CallContractAtHash is CallContract for a block hash.
+func (c *Client) CallContractAtHash(ctx context.Context, msg ethereum.CallMsg, block common.Hash) ([]byte, error) {
+	return c.bytes(ctx, "eth_call", messageArg(msg), hashArg(block))
+}
+
+// PendingCallContract is CallContract in the pending state.
+func (c *Client) PendingCallContract(ctx context.Context, msg ethereum.CallMsg) ([]byte, error) {
+	return c.CallContract(ctx, msg, pending)
+}
+
+// EstimateGas returns the gas that a message needs.
+func (c *Client) EstimateGas(ctx context.Context, msg ethereum.CallMsg) (uint64, error) {
+	return c.number(ctx, "eth_estimateGas", messageArg(msg))
+}
+
+// EstimateGasAtBlock is EstimateGas at a block.
+func (c *Client) EstimateGasAtBlock(ctx context.Context, msg ethereum.CallMsg, number *big.Int) (uint64, error) {
+	return c.number(ctx, "eth_estimateGas", messageArg(msg), blockArg(number))
+}
+
+// EstimateGasAtBlockHash is EstimateGas for a block hash.
+func (c *Client) EstimateGasAtBlockHash(ctx context.Context, msg ethereum.CallMsg, block common.Hash) (uint64, error) {
+	return c.number(ctx, "eth_estimateGas", messageArg(msg), hashArg(block))
+}
+
+// SuggestGasPrice returns a node's price for a legacy transaction.
+func (c *Client) SuggestGasPrice(ctx context.Context) (*big.Int, error) {
+	return c.price(ctx, "eth_gasPrice")
+}
+
+// SuggestGasTipCap returns a node's suggested tip.
+func (c *Client) SuggestGasTipCap(ctx context.Context) (*big.Int, error) {
+	return c.price(ctx, "eth_maxPriorityFeePerGas")
+}
+
+// BlobBaseFee returns the price of blob gas.
+func (c *Client) BlobBaseFee(ctx context.Context) (*big.Int, error) {
+	return c.price(ctx, "eth_blobBaseFee")
+}
