@@ -43,6 +43,7 @@ type chain struct {
 	accounts *track.Book
 	errors   errorBook
 	lookups  singleflight.Group
+	watcher  watcher
 }
 
 // dispatcher runs a chain's requests in one lane.
@@ -68,6 +69,7 @@ func Open(ctx context.Context, cfg Config) (*Conn, error) {
 	)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Chains)) {
 		c := &chain{cfg: cfg.Chains[name].withDefaults(), closing: closing, accounts: track.NewBook()}
+		c.watcher.chain = c
 		ledger, contracts := dispatcher{c, pool.Lane(name + "/ledger")}, dispatcher{c, pool.Lane(name + "/contracts")}
 		dials.Go(func() (err error) {
 			if c.client, err = c.cfg.Dial(ctx); err != nil {

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"math/big"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/track"
@@ -23,10 +25,10 @@ func (w *waiting) diagnose(ctx context.Context) error {
 	}
 	account := slot.Account
 	mined, err := w.client.NonceAt(ctx, account.Address, nil)
-	switch {
-	case err != nil:
+	if err != nil {
 		return errNoReceipt
-	case mined > slot.Nonce:
+	}
+	if w.watcher.used(account.Address, mined); mined > slot.Nonce {
 		return w.replaced(ctx)
 	}
 	gap := w.gapAt(ctx, account, mined)
@@ -56,7 +58,7 @@ func (w *waiting) replaced(ctx context.Context) error {
 func (d dispatcher) gapAt(ctx context.Context, account *track.Account, nonce uint64) *Gap {
 	slot := account.Slot(nonce)
 	variants, sentAt := slot.Variants()
-	gap := &Gap{Account: account.Address, Nonce: nonce, d: d, account: account, sentAt: sentAt}
+	gap := &Gap{Account: account.Address, Nonce: nonce, d: d, account: account, foundAt: time.Now()}
 	if len(variants) == 0 {
 		if pending, err := d.client.PendingNonceAt(ctx, account.Address); err != nil || pending > nonce {
 			return nil
@@ -67,7 +69,35 @@ func (d dispatcher) gapAt(ctx context.Context, account *track.Account, nonce uin
 		return nil
 	}
 	gap.Dropped = &Pending{d, slot, variants[len(variants)-1]}
+	later, _, _ := d.lookups.Do(fmt.Sprint("after ", account.Address, nonce), func() (any, error) { return d.droppedAfter(ctx, slot), nil })
+	gap.Later = later.([]*Pending)
 	return gap
+}
+
+// maxLater bounds Gap.Later.
+const maxLater = 128
+
+// droppedAfter finds the transactions that were lost with the slot's. Found one by one, each would take a block.
+func (d dispatcher) droppedAfter(ctx context.Context, first *track.Slot) []*Pending {
+	var (
+		dropped [maxLater]*Pending
+		asks    sync.WaitGroup
+	)
+	for i := range dropped {
+		slot := first.Account.Slot(first.Nonce + 1 + uint64(i))
+		variants, sentAt := slot.Variants()
+		if len(variants) == 0 || time.Since(sentAt) < d.cfg.GapAfter {
+			continue
+		}
+		asks.Go(func() {
+			tx := variants[len(variants)-1]
+			if _, _, err := d.client.TransactionByHash(ctx, tx.Hash()); errors.Is(err, ethereum.NotFound) {
+				dropped[i] = &Pending{d, slot, tx}
+			}
+		})
+	}
+	asks.Wait()
+	return slices.DeleteFunc(dropped[:], func(p *Pending) bool { return p == nil })
 }
 
 // unseen reports that the endpoints which answered have none of the slot's

@@ -26,9 +26,9 @@ func (p *Pending) Tx() *types.Transaction { return p.tx }
 // Hash returns its hash. After a SpeedUp, the receipt may be of another.
 func (p *Pending) Hash() common.Hash { return p.tx.Hash() }
 
-// Wait polls until the transaction, or a speed-up of it, is in a sealed,
-// canonical block. With the defaults it polls 60 times, over at least 49.5 minutes and
-// at most 79.5, and then fails with [ErrNotMined].
+// Wait returns once the transaction, or a speed-up of it, is in a sealed,
+// canonical block. That block wakes it. With the defaults it fails with
+// [ErrNotMined] after at least 49.5 minutes, and at most 79.5.
 //
 // A transaction that reverted gives its receipt and [ErrReverted]. One whose
 // nonce went to something else gives [ErrReplaced]. If it, or an earlier one of
@@ -90,25 +90,32 @@ type Gap struct {
 	// Dropped is the last transaction sent with that nonce, with its signed
 	// bytes in Tx. It is nil if the nonce was not sent through this Conn.
 	Dropped *Pending
+	// Later holds those among the next 128 that were dropped as well.
+	Later []*Pending
 
 	d       dispatcher
 	account *track.Account
-	sentAt  time.Time
+	foundAt time.Time
 }
 
-// Resend sends the dropped transaction's bytes again. Many waits can be told of
-// one gap, so it does nothing if the nonce has been sent since the gap was found.
+// Resend sends the bytes of Dropped and then of Later again, and stops at the first error. Many
+// waits can be told of one gap, so it passes over any nonce that has been sent since the gap was found.
 func (g *Gap) Resend(ctx context.Context) error {
 	if g.Dropped == nil {
 		return unsent(invalid("nonce %d of %s was not sent through this Conn: close it with Cancel", g.Nonce, g.Account))
 	}
-	_, err := g.d.inTurn(ctx, g.account, func() (*types.Transaction, error) {
-		if _, sentAt := g.Dropped.slot.Variants(); !sentAt.Equal(g.sentAt) {
-			return nil, nil
+	for _, p := range append([]*Pending{g.Dropped}, g.Later...) {
+		_, err := g.d.inTurn(ctx, g.account, func() (*types.Transaction, error) {
+			if _, sentAt := p.slot.Variants(); !sentAt.Before(g.foundAt) {
+				return nil, nil
+			}
+			return p.tx, nil
+		})
+		if err != nil {
+			return err
 		}
-		return g.Dropped.tx, nil
-	})
-	return err
+	}
+	return nil
 }
 
 // Cancel fills the gap with an empty transaction.

@@ -18,18 +18,33 @@ type schedule struct {
 	step     time.Duration
 	timeout  time.Duration // of one attempt, with its wait for a worker; 0 leaves that to the provider and the pool
 	again    func(error) bool
+	// wake, if set, brings a try forward, without using an attempt or moving the next.
+	wake <-chan struct{}
+	// needed, if set, is asked before each attempt but the first and the last.
+	needed func() bool
 }
 
 // retry runs each attempt as a task, and sleeps outside the pool, so that a
 // request that is waiting holds no worker. It returns the last attempt's result.
-func retry[T any](ctx context.Context, d dispatcher, s schedule, task func(context.Context) (T, error)) (T, error) {
+func retry[T any](ctx context.Context, d dispatcher, s schedule, task func(context.Context) (T, error)) (result T, err error) {
+	over := func() bool { return err == nil || ctx.Err() != nil || !s.again(err) }
 	for attempt := 1; ; attempt++ {
-		result, err := runTask(ctx, d.lane, s.timeout, task)
-		if err == nil || attempt >= s.attempts || ctx.Err() != nil || !s.again(err) {
+		if attempt == 1 || attempt == s.attempts || s.needed == nil || s.needed() {
+			result, err = runTask(ctx, d.lane, s.timeout, task)
+		}
+		if over() || attempt >= s.attempts {
 			return result, err
 		}
-		if err := d.sleep(ctx, min(min(s.step, maxSleep)*time.Duration(attempt), maxSleep)); err != nil {
-			return result, err
+		next := time.Now().Add(min(min(s.step, maxSleep)*time.Duration(attempt), maxSleep))
+		for {
+			if woken, ended := d.sleep(ctx, next, s.wake); ended != nil {
+				return result, ended
+			} else if !woken {
+				break
+			}
+			if result, err = runTask(ctx, d.lane, max(min(s.timeout, time.Until(next)), 1), task); over() {
+				return result, err
+			}
 		}
 	}
 }
@@ -43,16 +58,18 @@ func runTask[T any](ctx context.Context, lane *workerpool.Lane, timeout time.Dur
 	return workerpool.Do(ctx, lane, task)
 }
 
-func (c *chain) sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
+func (c *chain) sleep(ctx context.Context, until time.Time, wake <-chan struct{}) (woken bool, err error) {
+	timer := time.NewTimer(time.Until(until))
 	defer timer.Stop()
 	select {
 	case <-timer.C:
-		return nil
+		return false, nil
+	case <-wake:
+		return true, nil
 	case <-ctx.Done():
-		return ctx.Err()
+		return false, ctx.Err()
 	case <-c.closing.Done():
-		return workerpool.ErrClosed
+		return false, workerpool.ErrClosed
 	}
 }
 

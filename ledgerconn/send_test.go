@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -47,7 +48,6 @@ func TestThousandTransfersThroughFailovers(t *testing.T) {
 			b.Set(providertest.Isolate())
 			nodes.Endpoints[2].Set(providertest.Isolate())
 		},
-		530: func() { nodes.DropPending(); a.Heal(); b.Heal(); nodes.Endpoints[2].Heal() },
 		700: func() { a.Set(providertest.HTMLPage()) },
 		800: func() { a.Set(providertest.Lag()) },
 		900: func() { a.Heal() },
@@ -81,6 +81,12 @@ func TestThousandTransfersThroughFailovers(t *testing.T) {
 				return err
 			}
 		}
+		if i == 500 { // sent while no pool is shared
+			nodes.DropPending()
+			for _, e := range nodes.Endpoints {
+				e.Heal()
+			}
+		}
 		for range 200 {
 			_, err := p.Wait(ctx)
 			if !errors.Is(err, ledgerconn.ErrGap) {
@@ -88,7 +94,10 @@ func TestThousandTransfersThroughFailovers(t *testing.T) {
 			}
 			gap := detailsOf(t, err).Gap
 			gaps.Add(1)
-			allow(gap.Dropped.Hash(), gap.Resend(ctx))
+			for _, dropped := range append(slices.Clone(gap.Later), gap.Dropped) {
+				allow(dropped.Hash(), nil)
+			}
+			_ = gap.Resend(ctx)
 		}
 		return errors.New("the gaps do not end")
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -35,6 +36,8 @@ type waiting struct {
 	confirmations uint64
 	hash          common.Hash
 	pending       *Pending // nil if only the hash is known
+	watch         watch
+	confirmedAt   uint64 // the block that will confirm the receipt which the last poll found
 }
 
 var (
@@ -43,13 +46,23 @@ var (
 )
 
 func (d dispatcher) wait(ctx context.Context, hash common.Hash, p *Pending, opts []WaitOption) (*types.Receipt, error) {
-	w := &waiting{d, schedule{d.cfg.RetryAttempts, d.cfg.RetryTimeout, d.cfg.AttemptTimeout, worthAnotherPoll}, 1, hash, p}
+	w := &waiting{dispatcher: d, confirmations: 1, hash: hash, pending: p}
+	w.watch = watch{wake: make(chan struct{}, 1), hashes: w.hashes}
+	if p != nil {
+		w.watch.account, w.watch.nonce = p.slot.Account.Address, p.slot.Nonce
+	}
+	w.schedule = schedule{
+		attempts: d.cfg.RetryAttempts, step: d.cfg.RetryTimeout, timeout: d.cfg.AttemptTimeout, again: worthAnotherPoll,
+		wake: w.watch.wake, needed: func() bool { return d.watcher.needed(&w.watch, w.step) },
+	}
 	for _, opt := range opts {
 		opt(w)
 	}
 	if w.attempts < 1 || w.step <= 0 || w.confirmations < 1 {
 		return nil, invalid("Confirmations, RetryTimeout and RetryAttempts must be positive")
 	}
+	d.watcher.add(&w.watch)
+	defer d.watcher.remove(&w.watch)
 	receipt, err := retry(ctx, d, w.schedule, w.poll)
 	switch {
 	case err == nil:
@@ -72,6 +85,16 @@ func worthAnotherPoll(err error) bool {
 }
 
 func (w *waiting) poll(ctx context.Context) (*types.Receipt, error) {
+	covers := len(w.hashes())
+	w.confirmedAt = 0
+	receipt, err := w.look(ctx)
+	if err != nil && worthAnotherPoll(err) {
+		w.watcher.polled(&w.watch, errors.Is(err, errNoReceipt) || w.confirmedAt > 0, covers, w.confirmedAt)
+	}
+	return receipt, err
+}
+
+func (w *waiting) look(ctx context.Context) (*types.Receipt, error) {
 	receipt, err := w.find(ctx)
 	if errors.Is(err, errNoReceipt) && w.pending != nil {
 		return nil, w.diagnose(ctx)
@@ -81,17 +104,22 @@ func (w *waiting) poll(ctx context.Context) (*types.Receipt, error) {
 	return receipt, w.confirm(ctx, receipt)
 }
 
+// hashes lists what may be mined for the wait, the last sent first.
+func (w *waiting) hashes() []common.Hash {
+	if w.pending == nil {
+		return []common.Hash{w.hash}
+	}
+	variants, _ := w.pending.slot.Variants()
+	hashes := make([]common.Hash, 0, len(variants))
+	for _, tx := range slices.Backward(variants) {
+		hashes = append(hashes, tx.Hash())
+	}
+	return hashes
+}
+
 // find returns the receipt of whichever variant has one.
 func (w *waiting) find(ctx context.Context) (*types.Receipt, error) {
-	hashes := []common.Hash{w.hash}
-	if w.pending != nil {
-		variants, _ := w.pending.slot.Variants()
-		hashes = hashes[:0]
-		for _, tx := range slices.Backward(variants) {
-			hashes = append(hashes, tx.Hash())
-		}
-	}
-	for _, hash := range hashes {
+	for _, hash := range w.hashes() {
 		switch receipt, err := w.client.TransactionReceipt(ctx, hash); {
 		case err == nil && receipt.TxHash == hash:
 			return receipt, nil
@@ -113,6 +141,7 @@ func (w *waiting) confirm(ctx context.Context, receipt *types.Receipt) error {
 			return err
 		}
 		if block := receipt.BlockNumber.Uint64(); head < block || head-block < w.confirmations-1 {
+			w.confirmedAt = block + min(w.confirmations-1, math.MaxInt64)
 			return errUnconfirmed
 		}
 	}

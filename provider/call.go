@@ -29,6 +29,10 @@ type request struct {
 	signed *dialect.Signed // if it is a write that carries a transaction
 	// decode, if set, reads the result in the same pass as its envelope.
 	decode jsonrpc.ResultReader
+	// piece is set on a read of logs that has been cut to size, and span to its blocks, if they are known.
+	piece    bool
+	span     uint64
+	maxReply int64 // replaces the client's, if set
 }
 
 func (c *RPC) newRequest(name string, params []byte) *request {
@@ -99,6 +103,9 @@ func (c *RPC) dispatch(ctx context.Context, p parcel) ([]response, error) {
 		return c.readQuorum(ctx, p, need)
 	case p.batch:
 		return c.readBatch(ctx, p)
+	case p.requests[0].method.Splits && !p.requests[0].piece:
+		resp := c.readRange(ctx, p.requests[0])
+		return []response{resp}, resp.err
 	}
 	return c.read(ctx, p, nil)
 }
@@ -117,7 +124,7 @@ func (p parcel) refuse(err error) ([]response, error) {
 
 // call sends one request.
 func (c *RPC) call(ctx context.Context, r *request) response {
-	responses, _ := c.dispatch(ctx, parcel{requests: []*request{r}})
+	responses, _ := c.dispatch(ctx, parcel{requests: []*request{r}, splits: r.piece && r.span != 1})
 	return responses[0]
 }
 

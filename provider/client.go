@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/ethereum/go-ethereum/ethclient"
+
+	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 )
 
 // ethClient is an alias so that the embedded field does not hide the Client method.
@@ -19,6 +21,7 @@ type ethClient = ethclient.Client
 type Client struct {
 	*RPC
 	*ethClient
+	follower *follow.Follower
 }
 
 // Dial returns a client for a list of URLs, most preferred first. They may be
@@ -35,6 +38,7 @@ func Dial(ctx context.Context, urls string, opts ...Option) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{RPC: core}
+	c.follower = follow.New(core.ctx, core.spawn, &followed{RPC: core})
 	if c.ethClient, err = newInner(core); err != nil {
 		core.Close()
 		return nil, fmt.Errorf("rpcrotor: %w", err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -29,6 +30,9 @@ var (
 	// ErrFilterLost is wrapped when the node that holds a filter fails. Events
 	// may have been missed: make a new filter, and fetch the gap with FilterLogs.
 	ErrFilterLost = errors.New("filter lost")
+	// ErrReorg is wrapped when a reorg undoes blocks that a stream of logs or
+	// heads can no longer take back. Discard what came from them, and read it again.
+	ErrReorg = follow.ErrReorg
 )
 
 // ClassOf returns the class of an error from a Client. For a call that gave up

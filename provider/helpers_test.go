@@ -25,6 +25,7 @@ import (
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
+	"github.com/rpcrotor/rpcrotor/internal/wsbridge"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -144,18 +145,21 @@ func serve(t testing.TB, protocol string, handlers ...http.Handler) ([]*httptest
 	var all []*httptest.Server
 	roots := x509.NewCertPool()
 	for _, h := range handlers {
-		server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		server := httptest.NewUnstartedServer(wsbridge.Bridge{Calls: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if (r.ProtoMajor == 2) != (protocol == "HTTP2") {
 				t.Errorf("a request came over %s in a test of %s", r.Proto, protocol)
 			}
 			h.ServeHTTP(w, r)
-		}))
+		})})
 		server.Config.ErrorLog = log.New(io.Discard, "", 0)
 		if server.EnableHTTP2 = protocol == "HTTP2"; protocol == "HTTP1" {
 			server.Start()
 		} else {
 			server.StartTLS()
 			roots.AddCert(server.Certificate())
+		}
+		if protocol == "WebSocket" {
+			server.URL = strings.Replace(server.URL, "http", "ws", 1)
 		}
 		t.Cleanup(server.Close)
 		all = append(all, server)

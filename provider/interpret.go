@@ -86,6 +86,10 @@ func (c *RPC) judgeRest(n *node, requests []*request, i int, answers []answer, r
 	a := c.judge(n, requests[i], reply, resp)
 	aboutCall := a.Class.Final() || a.Class.Tentative()
 	switch anonymous := jsonrpc.IsNull(reply.ID); {
+	case resp.Unclaimed && a.Class != rotation.RateLimit && a.Class != rotation.Quota && a.Class != rotation.Auth:
+		a.Class, a.doubt = rotation.Server, true
+	case resp.Unclaimed:
+		a.doubt = true
 	case anonymous && len(requests) == 1:
 	case anonymous && aboutCall:
 		a.Class, a.doubt = rotation.Unrecognized, true

@@ -20,7 +20,8 @@ import (
 type node struct {
 	label, domain string
 	spec          Endpoint
-	wire          *wire.HTTP
+	wire          wire.Transport
+	way           wire.Config
 	redactor      *endpoint.Redactor
 	head          heads.Source
 
@@ -29,19 +30,21 @@ type node struct {
 	heardAt    atomic.Int64 // Unix time of its last reply
 	refusedAt  atomic.Int64 // Unix time at which it last would not name its head
 
-	batchers   sync.Map // by method
-	batchLimit limit.Limit
+	batchers   sync.Map    // by method
+	batchLimit limit.Limit // in calls
+	rangeLimit limit.Limit // in blocks of logs
 }
 
 func (c *RPC) newNode(u *url.URL, spec Endpoint, label string) (*node, error) {
 	n := &node{label: label, domain: cmp.Or(spec.Domain, endpoint.Domain(u)), spec: spec, redactor: endpoint.NewRedactor(u, spec.Header)}
 	n.head.Ask = func(ctx context.Context) (uint64, error) { return c.checkHead(ctx, n) }
 	n.head.Time = func(ctx context.Context) time.Time { return c.headTime(ctx, n) }
-	var err error
-	n.wire, err = wire.NewHTTP(wire.Config{
+	n.way = wire.Config{
 		URL: u, Header: spec.Header, TLS: c.cfg.tls, Dial: c.cfg.dial,
 		ConnectTimeout: spec.Timeouts.Connect, MaxReply: c.cfg.maxReply, Redactor: n.redactor,
-	})
+	}
+	var err error
+	n.wire, err = wire.New(n.way)
 	return n, err
 }
 
@@ -63,6 +66,8 @@ type parcel struct {
 	splits bool
 	// shares lets a lone request join a batch of others.
 	shares bool
+	// via, if set, replaces the endpoint's own transport.
+	via wire.Transport
 }
 
 // payload is a result.
@@ -99,12 +104,19 @@ func (c *RPC) exchange(ctx context.Context, n *node, p parcel) []answer {
 	count := uint64(len(p.requests))
 	first := c.ids.Add(count) - count + 1
 	decoded := !p.batch && p.requests[0].decode != nil
-	resp, v := n.wire.Exchange(ctx, wire.Request{Body: p.encode(first), Once: p.once, Lend: decoded})
+	resp, v := cmp.Or(p.via, n.wire).Exchange(ctx, wire.Request{
+		Body: p.encode(first), Once: p.once, Lend: decoded, MaxReply: p.requests[0].maxReply, FirstID: first, EndID: first + count,
+	})
 	if v.Class != rotation.OK {
 		return failed(n, v, len(p.requests))
 	}
 	n.heardAt.Store(time.Now().Unix())
-	if !decoded {
+	switch {
+	case resp.NotSent:
+		v = checkFailure("opening a WebSocket", c.judgeFailure(n, p.requests[0], jsonrpc.ErrorIn(resp.Body), resp).Verdict)
+		v.NotSent = true
+		return failed(n, v, len(p.requests))
+	case !decoded:
 		return c.interpret(n, p.requests, first, resp, nil)
 	}
 	answers := c.interpret(n, p.requests, first, resp, p.requests[0].decode)

@@ -74,7 +74,7 @@ func (r *reading) attempt(ctx context.Context, n *node) (struct{}, rotation.Verd
 		return struct{}{}, rotation.Verdict{Class: rotation.Canceled}
 	}
 	answers := r.client.fetch(ctx, n, p, &r.view)
-	if r.parcel.splits {
+	if r.parcel.splits || p.requests[0].piece {
 		n.noteSize(p, answers)
 	}
 

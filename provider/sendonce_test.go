@@ -27,7 +27,7 @@ import (
 )
 
 var (
-	writes = flag.Int("writes", 600, "how many writes the send-once property test cuts")
+	writes = flag.Int("writes", 300, "how many writes the send-once property test cuts on each wire")
 	seed   = flag.Uint64("seed", 1, "the seed of the property tests")
 )
 
@@ -101,11 +101,11 @@ func (s *witness) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // For the full run: go test ./provider -run TestNoWriteArrivesTwice -writes 10000 -v
 func TestNoWriteArrivesTwice(t *testing.T) {
-	for _, protocol := range protocols {
+	for _, protocol := range []string{"HTTP1", "HTTP2", "WebSocket"} {
 		t.Run(protocol, func(t *testing.T) {
 			s := &witness{node: fakenode.New(), arrivals: map[int]int{}, answered: map[int]bool{}}
 			s.node.On("test_write", fakenode.Result("true"))
-			outcomes := make([]provider.Outcome, *writes/len(protocols))
+			outcomes := make([]provider.Outcome, *writes)
 			var next atomic.Int64
 			var workers sync.WaitGroup
 			var all []*httptest.Server
@@ -123,6 +123,8 @@ func TestNoWriteArrivesTwice(t *testing.T) {
 				server.Close() // waits for what is still on its way
 			}
 
+			s.mu.Lock()
+			defer s.mu.Unlock()
 			tally := map[provider.Outcome]int{}
 			for id, outcome := range outcomes {
 				tally[outcome]++

@@ -111,7 +111,12 @@ func (n *node) noteSize(p parcel, answers []answer) {
 		refused = refused || a.Class == rotation.TooLarge && (!p.batch || !a.own || !p.requests[i].method.Heavy)
 	}
 	learnt, size := &n.batchLimit, uint64(len(p.requests))
-	if refused {
+	if !p.batch {
+		learnt, size = &n.rangeLimit, p.requests[0].span
+	}
+	if size == 0 {
+		return
+	} else if refused {
 		learnt.Refused(size)
 	} else if served {
 		learnt.Worked(size)

@@ -2,6 +2,7 @@ package provider
 
 import (
 	"context"
+	"time"
 
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -10,6 +11,8 @@ import (
 type Status struct {
 	ChainID uint64 // 0 until an endpoint has answered
 	Head    uint64 // the highest block that is believed
+	// BlockTime is the time between blocks lately; 0 until two have been seen.
+	BlockTime time.Duration
 	// Outage is set while every endpoint is lost.
 	Outage    *rotation.Outage
 	Endpoints []EndpointStatus
@@ -26,7 +29,7 @@ type EndpointStatus struct {
 
 // Status returns what the client knows now. It sends nothing.
 func (c *RPC) Status() Status {
-	s := Status{ChainID: c.chain.id.Load(), Head: c.heads.Tip(), Outage: c.rotor.Outage()}
+	s := Status{ChainID: c.chain.id.Load(), Head: c.heads.Tip(), BlockTime: c.heads.Pace(), Outage: c.rotor.Outage()}
 	for _, n := range c.nodes() {
 		health, listed := c.rotor.Status(n)
 		if !listed {

@@ -99,7 +99,9 @@ func (c *RPC) fetch(ctx context.Context, n *node, p parcel, v *view) []answer {
 		case r.needsBlock() && head < r.target.Number:
 			// First, as a block that arrives after the list is made would vouch for a short one.
 			check = c.heads.Check(&n.head)
-			_ = check.Wait(ctx)
+			if check.Wait(ctx) == nil && !p.batch && n.head.Head() < r.target.Number {
+				return []answer{c.behind(n, lacks(n.head.Head(), r.target.Number))}
+			}
 		case (r.followsHead() && !r.namesHead() || r.method.ByHash) && head < v.floor:
 			check = c.heads.Check(&n.head)
 		}
@@ -126,12 +128,19 @@ func (c *RPC) fetch(ctx context.Context, n *node, p parcel, v *view) []answer {
 		if err := vet.pass(ctx, p.requests[i], a); ctx.Err() != nil && err != nil {
 			*a = answer{Verdict: rotation.Verdict{Class: rotation.Timeout, Err: err}, from: n}
 		} else if err != nil {
-			c.heads.Recheck()
-			wait := min(c.heads.Pace()/2, 2*time.Second)
-			*a = answer{Verdict: rotation.Verdict{Class: rotation.Behind, Err: err, Wait: wait}, from: n, own: true}
+			*a = c.behind(n, err)
 		}
 	}
 	return answers
+}
+
+func lacks(head, block uint64) error {
+	return fmt.Errorf("it is at block %d, and lacks block %d", head, block)
+}
+
+func (c *RPC) behind(n *node, err error) answer {
+	c.heads.Recheck()
+	return answer{Verdict: rotation.Verdict{Class: rotation.Behind, Err: err, Wait: min(c.heads.Pace()/2, 2*time.Second)}, from: n, own: true}
 }
 
 // vetting is what is known of a node while its answers are checked.
@@ -171,7 +180,7 @@ func (v *vetting) pass(ctx context.Context, r *request, a *answer) error {
 	case v.node.headless():
 	case r.needsBlock() && a.Class == rotation.OK && v.had < r.target.Number,
 		a.Class == rotation.Missing && r.target.At == dialect.AtNumber && v.had < r.target.Number && r.target.Number <= v.heads.Floor():
-		return fmt.Errorf("it is at block %d, and lacks block %d", v.had, r.target.Number)
+		return lacks(v.had, r.target.Number)
 	case r.followsHead(), r.method.ByHash && a.Class == rotation.Missing:
 		if v.check != nil {
 			if err := v.check.Wait(ctx); err != nil && !v.node.headless() {

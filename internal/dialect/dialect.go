@@ -55,6 +55,8 @@ type Method struct {
 	Block int
 	// Range says that this parameter is a log filter, with a range of blocks.
 	Range bool
+	// Splits says that its results for the parts of a range, one after another, are its result for the whole.
+	Splits bool
 	// State says that the method needs the state at its block, which pruned nodes drop.
 	State bool
 	// Latest says that it reads the newest block without naming one.

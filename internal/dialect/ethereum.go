@@ -81,7 +81,7 @@ var ethereumMethods = map[string]*Method{
 	"eth_getUncleByBlockNumberAndIndex":          byBlock,
 	"eth_getUncleCountByBlockHash":               byBlock,
 	"eth_getUncleCountByBlockNumber":             byBlock,
-	"eth_getLogs":                                {Access: Read, Heavy: true, Block: 1, Range: true, Null: NullIsFault},
+	"eth_getLogs":                                {Access: Read, Heavy: true, Block: 1, Range: true, Splits: true, Null: NullIsFault},
 
 	"eth_getTransactionByHash":    {Access: Read, Cheap: true, ByHash: true, Null: NullIsMissing, Shows: minedShows},
 	"eth_getTransactionReceipt":   {Access: Read, Cheap: true, ByHash: true, Null: NullIsMissing, Shows: minedShows},

@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"errors"
+	"maps"
 	"math/big"
 	"strconv"
 	"strings"
@@ -50,16 +51,21 @@ func (m *Method) Target(params []byte) Target {
 	case m.Block == 0:
 		return Target{}
 	}
-	param := jsonrpc.Param(params, m.Block-1)
 	if !m.Range {
-		return targetOf(param)
+		return targetOf(jsonrpc.Param(params, m.Block-1))
 	}
-	if !jsonrpc.IsNull(jsonrpc.Field(param, "blockHash")) {
-		return Target{At: AtOther}
-	}
-	from, to := targetOf(jsonrpc.Field(param, "fromBlock")), targetOf(jsonrpc.Field(param, "toBlock"))
+	from, to := m.Ends(params)
 	to.First, to.Numbered = from.First, from.Numbered
 	return to
+}
+
+// Ends finds the first and last block of a range.
+func (m *Method) Ends(params []byte) (from, to Target) {
+	filter := jsonrpc.Param(params, m.Block-1)
+	if !jsonrpc.IsNull(jsonrpc.Field(filter, "blockHash")) {
+		return Target{At: AtOther}, Target{At: AtOther}
+	}
+	return targetOf(jsonrpc.Field(filter, "fromBlock")), targetOf(jsonrpc.Field(filter, "toBlock"))
 }
 
 func targetOf(param []byte) Target {
@@ -85,21 +91,33 @@ func targetOf(param []byte) Target {
 	return Target{At: AtOther}
 }
 
+func numberParam(n uint64) jsontext.Value {
+	return jsontext.Value(strconv.Quote(hexutil.EncodeUint64(n)))
+}
+
 // WithBlock returns params with the call's block, or the last of its range, set to n.
 func (m *Method) WithBlock(params []byte, n uint64) ([]byte, error) {
-	block := jsontext.Value(strconv.Quote(hexutil.EncodeUint64(n)))
+	if !m.Range {
+		return jsonrpc.EditParam(params, m.Block-1, func(jsontext.Value) (jsontext.Value, error) { return numberParam(n), nil })
+	}
+	if from, to := m.Ends(params); from == to {
+		return m.WithRange(params, n, n)
+	}
+	return m.editFilter(params, map[string]jsontext.Value{"toBlock": numberParam(n)})
+}
+
+// WithRange returns params with both ends of their range set.
+func (m *Method) WithRange(params []byte, from, to uint64) ([]byte, error) {
+	return m.editFilter(params, map[string]jsontext.Value{"fromBlock": numberParam(from), "toBlock": numberParam(to)})
+}
+
+func (m *Method) editFilter(params []byte, members map[string]jsontext.Value) ([]byte, error) {
 	return jsonrpc.EditParam(params, m.Block-1, func(param jsontext.Value) (jsontext.Value, error) {
-		if !m.Range {
-			return block, nil
-		}
 		filter := map[string]jsontext.Value{}
 		if err := json.Unmarshal(param, &filter); err != nil || filter == nil {
 			return nil, errors.New("the filter is not an object")
 		}
-		if targetOf(filter["fromBlock"]) == targetOf(filter["toBlock"]) {
-			filter["fromBlock"] = block
-		}
-		filter["toBlock"] = block
+		maps.Copy(filter, members)
 		return json.Marshal(filter, json.Deterministic(true))
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -82,10 +83,8 @@ func Parse(raw string) (*url.URL, error) {
 		return nil, errors.New("has no scheme: start it with http:// or https:// (inside a URL, write a comma as %2C)")
 	case strings.Contains(scheme, "="):
 		return nil, errors.New("starts with NAME=: give the URL alone")
-	case scheme == "ws" || scheme == "wss":
-		return nil, errors.New("is a WebSocket URL: use its http:// or https:// form")
-	case scheme != "http" && scheme != "https":
-		return nil, errors.New("has a scheme other than http or https")
+	case !slices.Contains([]string{"http", "https", "ws", "wss"}, scheme):
+		return nil, errors.New("has a scheme other than http, https, ws or wss")
 	}
 	u, err := url.Parse(raw)
 	if _, bad := errors.AsType[url.EscapeError](err); bad {
@@ -107,6 +106,9 @@ func Parse(raw string) (*url.URL, error) {
 	}
 	return u, nil
 }
+
+// IsWebSocket reports whether the URL is a ws:// or wss:// one.
+func IsWebSocket(u *url.URL) bool { return u.Scheme == "ws" || u.Scheme == "wss" }
 
 // Secure reports whether the URL uses TLS.
 func Secure(u *url.URL) bool { return u.Scheme == "https" || u.Scheme == "wss" }

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/rpcrotor/rpcrotor/internal/wsbridge"
 )
 
 // Network is a set of nodes in memory, for tests under testing/synctest.
@@ -40,7 +42,7 @@ func NewNetwork(t testing.TB, n int) *Network {
 	for i := range n {
 		node, h := New(), &host{incoming: make(chan net.Conn), closed: make(chan struct{})}
 		nw.Nodes, nw.hosts[address(i)] = append(nw.Nodes, node), h
-		server := &http.Server{Handler: node, ErrorLog: log.New(io.Discard, "", 0)}
+		server := &http.Server{Handler: wsbridge.Bridge{Calls: node}, ErrorLog: log.New(io.Discard, "", 0)}
 		go func() { _ = server.Serve(h) }()
 		t.Cleanup(func() {
 			_ = server.Close()

@@ -135,7 +135,7 @@ func (n *Node) result(call jsonrpc.Call) string {
 	case "eth_blockNumber":
 		return fmt.Sprintf(`"%#x"`, head)
 	case "eth_getBlockByNumber":
-		return fmt.Sprintf(`{"hash":"%#064x","number":"%#x","timestamp":"%#x"}`, head+1, head, time.Now().Unix())
+		return fmt.Sprintf(`{"hash":"%#064x","parentHash":"%#064x","number":"%#x","timestamp":"%#x"}`, head+1, head, head, time.Now().Unix())
 	case "eth_getBalance":
 		account := strings.TrimPrefix(jsonrpc.String(first), "0x")
 		return `"0x` + strings.TrimLeft(fmt.Sprintf("%s%016x", account[max(len(account)-16, 0):], head), "0") + `"`

@@ -157,3 +157,26 @@ func textOf(value []byte) string {
 	}
 	return string(value)
 }
+
+// FirstID returns the first id in a message that could be one of ours. It reads no further.
+func FirstID(message []byte) (id uint64, ok bool) {
+	if jsontext.Value(message).Kind() != '[' {
+		return (&Reply{ID: Field(message, "id")}).Number()
+	}
+	scan(message, func(dec *jsontext.Decoder) {
+		for _, err := dec.ReadToken(); err == nil && !ok; {
+			var element []byte
+			element, err = readValue(dec, message)
+			id, ok = (&Reply{ID: Field(element, "id")}).Number()
+		}
+	})
+	return id, ok
+}
+
+// ErrorIn returns the error that a body holds, if any.
+func ErrorIn(body []byte) *Error {
+	if replies, err := ParseReplies(body, 1, nil); err == nil && len(replies) == 1 {
+		return replies[0].Error
+	}
+	return nil
+}

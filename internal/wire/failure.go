@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -27,8 +28,8 @@ type failure struct {
 func (f *failure) Error() string { return f.message }
 func (f *failure) Unwrap() error { return f.identity }
 
-func (h *HTTP) flatten(err error) error {
-	f := &failure{message: h.cfg.Redactor.Clean(err.Error(), 200)}
+func (s *conns) flatten(err error) error {
+	f := &failure{message: s.cfg.Redactor.Clean(err.Error(), 200)}
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		f.identity = errno
 	}
@@ -41,8 +42,8 @@ func (h *HTTP) flatten(err error) error {
 }
 
 // connectFailure is the verdict on an exchange that never had a connection.
-func (h *HTTP) connectFailure(ctx context.Context, err error) rotation.Verdict {
-	v := rotation.Verdict{Class: rotation.Connection, Err: h.flatten(err), NotSent: true}
+func (s *conns) connectFailure(ctx context.Context, err error) rotation.Verdict {
+	v := rotation.Verdict{Class: rotation.Connection, Err: s.flatten(err), NotSent: true}
 	_, dns := errors.AsType[*net.DNSError](err)
 	switch {
 	case ctx.Err() != nil:
@@ -58,12 +59,16 @@ func (h *HTTP) connectFailure(ctx context.Context, err error) rotation.Verdict {
 }
 
 // exchangeFailure is the verdict on an exchange that broke off.
-func (h *HTTP) exchangeFailure(ctx context.Context, class rotation.Class, err error) rotation.Verdict {
+func (s *conns) exchangeFailure(ctx context.Context, class rotation.Class, err error) rotation.Verdict {
 	if ctx.Err() != nil {
 		return rotation.Verdict{Class: rotation.Timeout, Err: &failure{errNoReply.Error(), ctx.Err()}}
 	}
-	h.conns.losses.Add(1)
-	return rotation.Verdict{Class: class, Err: h.flatten(err)}
+	s.losses.Add(1)
+	return rotation.Verdict{Class: class, Err: s.flatten(err)}
+}
+
+func overLimit(limit int64) rotation.Verdict {
+	return rotation.Verdict{Class: rotation.TooLarge, Err: fmt.Errorf("the reply is over the limit of %d bytes", limit)}
 }
 
 func isAny(err error, errnos ...syscall.Errno) bool {

@@ -29,10 +29,16 @@ func newSealable(data []byte) *sealable {
 }
 
 func (b *sealable) Read(p []byte) (int, error) {
-	if b.state.CompareAndSwap(untouched, opened); b.state.Load() == sealed {
+	if !b.open() {
 		return 0, errSealed
 	}
 	return b.data.Read(p)
+}
+
+// open reports whether bytes may leave, in which case the body can no longer be sealed.
+func (b *sealable) open() bool {
+	b.state.CompareAndSwap(untouched, opened)
+	return b.state.Load() == opened
 }
 
 func (b *sealable) Close() error { return nil }

@@ -140,6 +140,9 @@ func (c *Chain) URLs() string {
 	return strings.Join(urls, ",")
 }
 
+// WSURLs lists them as WebSocket URLs.
+func (c *Chain) WSURLs() string { return strings.ReplaceAll(c.URLs(), "http://", "ws://") }
+
 // Mine seals a block with what the pools hold, and returns its number.
 func (c *Chain) Mine() uint64 {
 	c.mu.Lock()

@@ -1,6 +1,8 @@
 package providertest
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"log"
@@ -12,23 +14,29 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/internal/wsbridge"
 )
 
 // Endpoint is a loopback URL that counts what it receives, and fails on demand.
 type Endpoint struct {
 	URL string
+	// WS is the same endpoint over WebSocket, with the same counts and faults.
+	WS string
 
 	backend http.Handler
 	address string
 	catchUp func()
+	node    *rpc.Server // nil unless the backend is a real one
 	state   atomic.Pointer[state]
 
 	switching sync.Mutex
 	server    *http.Server // nil while down
 	listener  net.Listener
+	end       context.CancelFunc
 	closed    bool
 
 	mu     sync.Mutex
@@ -39,18 +47,19 @@ type Endpoint struct {
 
 // state is the sum of the faults that are set.
 type state struct {
-	handler           http.Handler
-	lagging, isolated bool
+	handler                    http.Handler
+	lagging, isolated, stalled bool
 }
 
 // Serve puts any JSON-RPC handler behind an Endpoint. [Start] does so for its nodes.
 func Serve(backend http.Handler) (*Endpoint, error) {
-	e := &Endpoint{backend: backend, address: "127.0.0.1:0", catchUp: func() {}, calls: map[string]int{}}
+	node, _ := backend.(*rpc.Server)
+	e := &Endpoint{backend: backend, node: node, address: "127.0.0.1:0", catchUp: func() {}, calls: map[string]int{}}
 	e.state.Store(&state{handler: backend})
 	if err := e.listen(); err != nil {
 		return nil, err
 	}
-	e.URL = "http://" + e.address
+	e.URL, e.WS = "http://"+e.address, "ws://"+e.address
 	return e, nil
 }
 
@@ -59,7 +68,12 @@ func (e *Endpoint) listen() (err error) {
 		return err
 	}
 	e.address = e.listener.Addr().String()
-	server := &http.Server{Handler: http.HandlerFunc(e.serve), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
+	life, end := context.WithCancel(context.Background()) // Close does not reach WebSockets
+	server := &http.Server{
+		Handler:           wsbridge.Bridge{Calls: http.HandlerFunc(e.serve), Subscribe: e.subscribe},
+		ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0), BaseContext: func(net.Listener) context.Context { return life },
+	}
+	e.end = end
 	go func(l net.Listener) { _ = server.Serve(l) }(e.listener)
 	e.server = server
 	return nil
@@ -69,6 +83,7 @@ func (e *Endpoint) stop() {
 	if e.server != nil {
 		_ = e.listener.Close() // Serve may not have taken it over yet
 		_ = e.server.Close()
+		e.end()
 		e.server = nil
 	}
 }
@@ -83,6 +98,7 @@ func (e *Endpoint) Set(faults ...Fault) {
 			next.handler = f.wrap(next.handler)
 		}
 		next.lagging, next.isolated, down = next.lagging || f.lagging, next.isolated || f.isolated, down || f.down
+		next.stalled = next.stalled || f.stalled
 	}
 	if was := e.state.Swap(next); was.lagging && !next.lagging {
 		e.catchUp()
@@ -117,6 +133,27 @@ func (e *Endpoint) faults() *state { return e.state.Load() }
 func (e *Endpoint) serve(w http.ResponseWriter, r *http.Request) {
 	e.count(rewind(r))
 	e.faults().handler.ServeHTTP(w, r)
+}
+
+// subscribe passes a subscription to the node, and what comes of it back, until ctx ends.
+func (e *Endpoint) subscribe(ctx context.Context, call []byte, send func([]byte)) {
+	e.count(call)
+	if e.node == nil {
+		return
+	}
+	near, far := net.Pipe()
+	defer context.AfterFunc(ctx, func() { _ = near.Close() })()
+	go e.node.ServeCodec(rpc.NewCodec(far), 0)
+	_, _ = near.Write(call)
+	for messages, first := json.NewDecoder(near), true; ; first = false {
+		var message json.RawMessage
+		if messages.Decode(&message) != nil {
+			return
+		}
+		if first || !e.faults().stalled {
+			send(message)
+		}
+	}
 }
 
 func (e *Endpoint) count(body []byte) {

@@ -12,8 +12,8 @@ import (
 
 // Fault is one way for an endpoint to misbehave. See [Endpoint.Set].
 type Fault struct {
-	wrap                    func(next http.Handler) http.Handler
-	down, lagging, isolated bool
+	wrap                             func(next http.Handler) http.Handler
+	down, lagging, isolated, stalled bool
 }
 
 // Down closes the endpoint's connections, and refuses new ones.
@@ -24,6 +24,9 @@ func Lag() Fault { return Fault{lagging: true} }
 
 // Isolate keeps the node's pool to itself, so that what only it accepts is never mined.
 func Isolate() Fault { return Fault{isolated: true} }
+
+// Stall drops the notifications of subscriptions. Their sockets stay open, and calls work.
+func Stall() Fault { return Fault{stalled: true} }
 
 // Wrap makes a Fault of any middleware.
 func Wrap(middleware func(next http.Handler) http.Handler) Fault { return Fault{wrap: middleware} }
@@ -36,7 +39,9 @@ func intercept(f func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
 // Hang takes each request and says nothing, until the client gives up.
 func Hang() Fault {
-	return intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+	f := intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+	f.stalled = true
+	return f
 }
 
 // Slow holds each request for the delay.
@@ -82,7 +87,7 @@ func LoseWriteReplies() Fault {
 }
 
 // Sometimes applies a fault to a share of the requests, drawn from the seed.
-// Down, Lag and Isolate are not about single requests, and are left as they are.
+// Down, Lag, Stall and Isolate are not about single requests, and are left as they are.
 func Sometimes(share float64, seed uint64, f Fault) Fault {
 	if f.wrap == nil {
 		return f

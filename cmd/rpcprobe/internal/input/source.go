@@ -117,7 +117,7 @@ func (r Request) read(source string, i int) (list, origin string, err error) {
 		if errors.Is(err, os.ErrPermission) {
 			return "", origin, errors.New("the file may not be read")
 		} else if err != nil {
-			return "", origin, errors.New("it is not a command, a file that exists, or a URL that starts with http:// or https://")
+			return "", origin, errors.New("it is not a command, a file that exists, or a URL that starts with http(s):// or ws(s)://")
 		}
 		defer file.Close()
 		from, origin = file, source

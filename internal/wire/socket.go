@@ -1,0 +1,118 @@
+package wire
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/gorilla/websocket"
+
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// Socket carries all exchanges with one endpoint on one WebSocket. When that
+// breaks, they fail. Only a later exchange opens another.
+type Socket struct {
+	cfg    Config
+	conns  *conns
+	dialer websocket.Dialer
+	notify func([]byte)
+
+	mu   sync.Mutex
+	link *link
+}
+
+// NewSocket connects to nothing until it is used. Notify, if set, gets each notification, and must not block.
+func NewSocket(cfg Config, notify func(message []byte)) (*Socket, error) {
+	proxy, err := cfg.proxy()
+	s := &Socket{cfg: cfg, conns: newConns(cfg), notify: notify}
+	s.dialer = websocket.Dialer{NetDialContext: s.conns.dial, Proxy: proxy, TLSClientConfig: cfg.TLS.Clone(), HandshakeTimeout: 2 * cfg.ConnectTimeout}
+	return s, err
+}
+
+// Losses implements Transport.
+func (s *Socket) Losses() uint64 { return s.conns.losses.Load() }
+
+// Close implements Transport.
+func (s *Socket) Close() { s.conns.close() }
+
+// Broken is closed when the connection of the latest exchange has ended.
+func (s *Socket) Broken() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.link.broken
+}
+
+// current returns the connection that is open or opening, or begins one.
+func (s *Socket) current() *link {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.link == nil || s.link.ended() {
+		s.link = newLink()
+		go s.run(s.link)
+	}
+	return s.link
+}
+
+func (s *Socket) run(l *link) {
+	target := *s.cfg.URL
+	target.User = nil
+	conn, resp, err := s.dialer.DialContext(s.conns.ctx, target.String(), s.cfg.header()) //nolint:bodyclose // it is in memory
+	if errors.Is(err, websocket.ErrBadHandshake) {
+		body, _ := io.ReadAll(resp.Body)
+		l.refusal = &Response{Status: resp.StatusCode, RetryAfter: retryAfter(resp.Header), Body: body, NotSent: true}
+	}
+	if err == nil {
+		conn.SetReadLimit(s.cfg.MaxReply)
+		err = l.serve(conn, s.notify)
+		s.conns.losses.Add(1)
+	}
+	l.end(err)
+}
+
+// Exchange implements Transport. A request counts as sent once its frame begins.
+func (s *Socket) Exchange(ctx context.Context, r Request) (Response, rotation.Verdict) {
+	l := s.current()
+	select {
+	case <-l.open:
+	case <-ctx.Done():
+		return Response{}, s.conns.connectFailure(ctx, ctx.Err())
+	case <-l.broken:
+		if l.refusal != nil {
+			return *l.refusal, rotation.Verdict{Class: rotation.OK}
+		}
+		return Response{}, s.conns.connectFailure(ctx, l.err)
+	}
+	// A write on a socket that has died unnoticed would count as sent, though it never arrived.
+	if r.Once && l.silence() > justUsed && !l.alive(ctx, s.cfg.ConnectTimeout) {
+		v := s.conns.exchangeFailure(ctx, rotation.Reset, errNoReply)
+		v.NotSent = true
+		return Response{}, v
+	}
+	start := time.Now()
+	c := l.begin(r)
+	reply, ok := l.await(ctx, c)
+	limit := cmp.Or(r.MaxReply, s.cfg.MaxReply)
+	var v rotation.Verdict
+	switch {
+	case ok && int64(len(reply.Body)) <= limit:
+		reply.Status = http.StatusOK
+		return reply, rotation.Verdict{Class: rotation.OK}
+	case ok, ctx.Err() == nil && errors.Is(l.err, websocket.ErrReadLimit) && l.owed.Load() == 1:
+		return Response{}, overLimit(limit)
+	case ctx.Err() == nil:
+		v = s.conns.exchangeFailure(ctx, rotation.Reset, l.err)
+	default:
+		v = s.conns.exchangeFailure(ctx, rotation.Timeout, nil)
+		// The other calls on it may only be slow, which a ping tells.
+		if waited := time.Since(start); waited >= s.cfg.ConnectTimeout && l.silence() >= waited {
+			go l.alive(s.conns.ctx, s.cfg.ConnectTimeout)
+		}
+	}
+	v.NotSent = c.body.seal()
+	return Response{}, v
+}

@@ -1,0 +1,235 @@
+// Package follow keeps up with the head of a chain, for any number of cursors
+// that each walk it at their own pace, through gaps and reorgs.
+//
+// A stream of heads only makes that prompt. What a cursor yields is always
+// linked by parent hashes, so no lost or false notification can harm it.
+package follow
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/lru"
+)
+
+// Block is a block by the node's own word.
+type Block struct {
+	Number       uint64
+	Hash, Parent common.Hash
+	Transactions []common.Hash // nil if the node did not list them
+	JSON         []byte
+}
+
+// Chain is where blocks come from. One that it lacks is ethereum.NotFound.
+type Chain interface {
+	Latest(context.Context) (*Block, error)
+	ByHash(context.Context, common.Hash) (*Block, error)
+	ByNumber(ctx context.Context, from, to uint64) ([]*Block, error)
+	// Listen subscribes to heads, and returns when that fails or ctx ends.
+	// Heard reports whether it took the block for the chain's new head.
+	Listen(ctx context.Context, heard func(*Block) bool)
+	// Pace is the time between blocks, or 0.
+	Pace() time.Duration
+}
+
+// ErrStalled is the cause with which Listen's context ends when the chain has moved on without it.
+var ErrStalled = errors.New("its subscription has stopped notifying")
+
+// stallGrace is how long a stream may be behind a poll.
+const stallGrace = time.Second
+
+// Follower runs while it has cursors.
+type Follower struct {
+	ctx   context.Context
+	spawn func(func()) bool
+	chain Chain
+	known *lru.Cache[common.Hash, *Block]
+	poke  chan struct{}
+
+	mu      sync.Mutex
+	cursors int
+	stop    context.CancelFunc
+	head    *Block
+	headAt  time.Time
+	moved   chan struct{} // closed, and replaced, when head changes
+	stream  *stream       // nil unless one is open or opening
+}
+
+type stream struct {
+	end      context.CancelCauseFunc
+	heard    uint64 // its highest block; 0 until its first
+	missed   uint64 // a block that a poll found first
+	missedAt time.Time
+}
+
+// New returns a Follower whose work runs through spawn, and ends with ctx.
+func New(ctx context.Context, spawn func(func()) bool, chain Chain) *Follower {
+	return &Follower{ctx: ctx, spawn: spawn, chain: chain, known: lru.NewCache[common.Hash, *Block](2 * stride), poke: make(chan struct{}, 1), moved: make(chan struct{})}
+}
+
+func (f *Follower) join(head *Block) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.cursors++; f.cursors == 1 {
+		var ctx context.Context
+		ctx, f.stop = context.WithCancel(f.ctx)
+		f.head = nil
+		f.spawn(func() { f.poll(ctx) })
+		f.spawn(func() { f.listen(ctx) })
+	}
+	if f.head == nil || head.Number > f.head.Number {
+		f.publish(head)
+	}
+}
+
+func (f *Follower) leave() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.cursors--; f.cursors == 0 {
+		f.stop()
+		f.known.Purge()
+	}
+}
+
+// publish makes b the head. The caller holds mu.
+func (f *Follower) publish(b *Block) {
+	f.head, f.headAt = b, time.Now()
+	f.known.Add(b.Hash, b)
+	close(f.moved)
+	f.moved = make(chan struct{})
+}
+
+func (f *Follower) newest() (*Block, <-chan struct{}) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.head, f.moved
+}
+
+// refresh asks for a poll now.
+func (f *Follower) refresh() {
+	select {
+	case f.poke <- struct{}{}:
+	default:
+	}
+}
+
+const minPollGap = 20 * time.Millisecond
+
+func (f *Follower) poll(ctx context.Context) {
+	for polledAt := time.Now(); Sleep(ctx, minPollGap); {
+		if wait := time.Until(f.nextPoll(polledAt)); wait > 0 {
+			timer := time.NewTimer(wait)
+			select {
+			case <-timer.C:
+				continue // the stream may have spoken meanwhile
+			case <-f.poke:
+			case <-ctx.Done():
+			}
+			timer.Stop()
+		}
+		was, _ := f.newest()
+		b, err := f.chain.Latest(ctx)
+		if polledAt = time.Now(); err == nil {
+			f.polled(was, b)
+		}
+	}
+}
+
+// nextPoll is a little before the next block is due, and then more and more
+// rarely while it is late. Beside a stream that works, polls only watch for a stall.
+func (f *Follower) nextPoll(last time.Time) time.Time {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	pace := min(f.chain.Pace(), 12*time.Second)
+	due, gap := f.headAt.Add(pace*7/8), min(max(last.Sub(f.headAt.Add(pace))/4, pace/4), max(pace/2, time.Second))
+	if pace == 0 {
+		gap = max(gap, 100*time.Millisecond)
+	}
+	if s := f.stream; s != nil && s.heard > 0 && s.heard >= s.missed {
+		quiet := max(2*pace, time.Second)
+		due, gap = f.headAt.Add(quiet), max(quiet, min(last.Sub(f.headAt)/4, 15*time.Second))
+	}
+	if again := last.Add(gap); again.After(due) {
+		return again
+	}
+	return due
+}
+
+// polled takes in the answer to a poll that began when the head was was.
+func (f *Follower) polled(was, b *Block) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if b.Hash != f.head.Hash && (f.head == was || b.Number > f.head.Number) {
+		f.publish(b)
+	}
+	switch s := f.stream; {
+	case s == nil:
+	case s.heard < s.missed && time.Since(s.missedAt) >= stallGrace:
+		s.end(ErrStalled)
+	case s.heard >= s.missed && b.Number > max(s.heard, was.Number):
+		s.missed, s.missedAt = b.Number, time.Now()
+	}
+}
+
+func (f *Follower) listen(ctx context.Context) {
+	const firstPause, maxPause = 100 * time.Millisecond, 30 * time.Second
+	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+		listening, end := context.WithCancelCause(ctx)
+		s, start := &stream{end: end}, time.Now()
+		f.setStream(nil, s)
+		f.chain.Listen(listening, func(b *Block) bool { return f.heard(s, b) })
+		end(nil)
+		if f.setStream(s, nil) > 0 {
+			f.refresh()
+			if time.Since(start) > 10*firstPause {
+				pause = firstPause
+			}
+		}
+		if !Sleep(ctx, pause-rand.N(pause/3)) {
+			return
+		}
+	}
+}
+
+// setStream returns what the old stream had heard.
+func (f *Follower) setStream(old, s *stream) uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if old == nil || f.stream == old {
+		f.stream = s
+	}
+	if old == nil {
+		return 0
+	}
+	return old.heard
+}
+
+// heard takes a notification at its word only if it extends the head. Any other is cause for a poll.
+func (f *Follower) heard(s *stream, b *Block) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s.heard = max(s.heard, b.Number)
+	extends := b.Parent == f.head.Hash && b.Number == f.head.Number+1
+	if extends {
+		f.publish(b)
+	} else if b.Hash != f.head.Hash {
+		f.refresh()
+	}
+	return extends
+}
+
+// Sleep reports whether d passed before ctx ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
