@@ -10,8 +10,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
@@ -190,6 +192,32 @@ func FuzzDecodersAgreeWithGeth(f *testing.F) {
 		if json.Valid(result) && strings.TrimSpace(string(result)) != "null" {
 			tw.agree(t, int(shape)%len(shapes), result)
 		}
+	})
+}
+
+func TestResultsFromASharedBatchAreDecoded(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		tx, batches := sample.New(1, 7).Transaction(types.BlobTxType, 0), new(atomic.Int64)
+		w.all("eth_getTransactionByHash", fakenode.After(time.Millisecond, func(rw http.ResponseWriter, r *fakenode.Request) {
+			batches.Add(1)
+			var replies []string
+			for _, call := range r.Calls {
+				replies = append(replies, fmt.Sprintf(`{"id":%s,"result":%s}`, call.ID, sample.JSON(tx)))
+			}
+			r.Send(rw, replies)
+		}))
+		c := w.dial()
+		var all sync.WaitGroup
+		for range 50 {
+			all.Go(func() {
+				for range 5 {
+					got, _, err := c.TransactionByHash(t.Context(), common.Hash{1})
+					expect.Equal(t, "its hash", err == nil && got.Hash().Hex() == tx["hash"], true)
+				}
+			})
+		}
+		all.Wait()
+		expect.Between(t, "requests", batches.Load(), 1, 249)
 	})
 }
 

@@ -33,6 +33,7 @@ func each(dec *jsontext.Decoder, element func() error) error {
 
 // keeping decodes the next value, and also returns its text. The decoder must hold its whole input.
 func keeping(dec *jsontext.Decoder, into any) ([]byte, error) {
+	dec.PeekKind() // a new decoder has yet to take its input
 	rest, start := dec.UnreadBuffer(), dec.InputOffset()
 	if err := json.UnmarshalDecode(dec, into); err != nil {
 		return nil, err
