@@ -93,8 +93,11 @@ func (c *Conn) Chain(name string) (*Chain, error) {
 	if chain, ok := c.chains[name]; ok {
 		return chain, nil
 	}
-	return nil, invalid("there is no chain %q: the chains are %s", name, strings.Join(slices.Sorted(maps.Keys(c.chains)), ", "))
+	return nil, invalid("there is no chain %q: the chains are %s", name, strings.Join(c.Chains(), ", "))
 }
+
+// Chains returns the names of the chains, in order.
+func (c *Conn) Chains() []string { return slices.Sorted(maps.Keys(c.chains)) }
 
 // Stats returns a snapshot of the pool. A lane is named for its chain and its dispatcher, as in "base/ledger".
 func (c *Conn) Stats() workerpool.Stats { return c.pool.Stats() }

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/big"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/ethereum/go-ethereum"
-	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/track"
 	"github.com/rpcrotor/rpcrotor/provider"
@@ -40,15 +38,9 @@ func (w *waiting) diagnose(ctx context.Context) error {
 	return e
 }
 
-// replaced calls a transaction replaced only if its nonce is used at a final
-// block, and it still has no receipt after that is known.
 func (w *waiting) replaced(ctx context.Context) error {
 	slot := w.pending.slot
-	final, err := w.client.NonceAt(ctx, slot.Account.Address, big.NewInt(int64(rpc.FinalizedBlockNumber)))
-	if err != nil || final <= slot.Nonce {
-		return errNoReceipt
-	}
-	if _, err := w.find(ctx); !errors.Is(err, errNoReceipt) || !w.unseen(ctx, slot) {
+	if proved, _ := w.client.Replaced(ctx, slot.Account.Address, slot.Nonce, w.hashes()...); !proved {
 		return errNoReceipt
 	}
 	return newError(ErrReplaced, "transaction %s was replaced: a transaction from elsewhere used nonce %d of %s", w.hash, slot.Nonce, slot.Account.Address)

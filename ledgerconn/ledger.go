@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/big"
+	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
@@ -66,6 +67,20 @@ func (l *Ledger) Send(ctx context.Context, from Account, tx Tx) (*Pending, error
 // SendSigned sends a signed transaction once. Its results are those of Send.
 func (l *Ledger) SendSigned(ctx context.Context, tx *types.Transaction) (*Pending, error) {
 	return l.sendSigned(ctx, tx)
+}
+
+// Track takes over a transaction that may have been sent, as before a restart.
+// It sends nothing, and keeps later sends off its nonce.
+func (l *Ledger) Track(tx *types.Transaction) (*Pending, error) {
+	account, err := l.senderOf(tx)
+	if err != nil {
+		return nil, err
+	}
+	slot := account.Slot(tx.Nonce())
+	if variants, _ := slot.Variants(); !slices.ContainsFunc(variants, func(v *types.Transaction) bool { return v.Hash() == tx.Hash() }) {
+		slot = account.Hold(tx.Nonce(), tx)
+	}
+	return &Pending{l.dispatcher, slot, tx}, nil
 }
 
 // Sent is what became of one transaction of SendAll.

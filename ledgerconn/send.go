@@ -31,25 +31,32 @@ func (d dispatcher) send(ctx context.Context, from Account, content fees.Content
 		if err := d.makeRoom(ctx, account); err != nil {
 			return nil, err
 		}
-		return d.sign(ctx, from.Address, from.Signer, tx.chain, tx.with(account.Next(pending)))
+		return d.sign(ctx, from.Address, from.Signer, tx.chain, tx.with(account.Next(max(pending, track.JournalOf(ctx).Floor()))))
 	})
 }
 
 func (d dispatcher) sendSigned(ctx context.Context, tx *types.Transaction) (*Pending, error) {
-	if tx == nil {
-		return nil, unsent(invalid("the transaction is nil"))
-	}
-	from, err := dialect.Sender(tx)
+	account, err := d.senderOf(tx)
 	if err != nil {
-		return nil, unsent(invalid("the transaction has no valid signature: %w", err))
+		return nil, unsent(err)
 	}
-	account := d.accounts.Account(from, false)
 	return d.inTurn(ctx, account, func() (*types.Transaction, error) {
 		if account.Slot(tx.Nonce()) != nil {
 			return tx, nil
 		}
 		return tx, d.makeRoom(ctx, account)
 	})
+}
+
+func (c *chain) senderOf(tx *types.Transaction) (*track.Account, error) {
+	if tx == nil {
+		return nil, invalid("the transaction is nil")
+	}
+	from, err := dialect.Sender(tx)
+	if err != nil {
+		return nil, invalid("the transaction has no valid signature: %w", err)
+	}
+	return c.accounts.Account(from, false), nil
 }
 
 // inTurn is the way of every send. In the account's turn it gets a signed
@@ -71,17 +78,21 @@ func (d dispatcher) inTurn(ctx context.Context, account *track.Account, next fun
 		return nil, unsent(invalid("nonce %d already has %d transactions", tx.Nonce(), track.MaxVariants))
 	}
 
+	journal := track.JournalOf(ctx)
+	if err := journal.Leaving(tx); err != nil {
+		return nil, unsent(err)
+	}
 	began := false
 	_, err = workerpool.Do(ctx, d.lane, func(ctx context.Context) (struct{}, error) {
 		began = true
 		return struct{}{}, d.client.SendTransaction(ctx, tx)
 	})
 	if !began {
-		return nil, unsent(err)
+		err = unsent(err)
 	}
 	outcome := provider.OutcomeOf(err)
 	var p *Pending
-	if outcome == provider.Accepted || outcome == provider.Unknown {
+	if outcome == provider.Accepted || outcome == provider.Unknown || journal.Stayed(tx) != nil {
 		p = &Pending{d, account.Hold(tx.Nonce(), tx), tx}
 	} else if node, ok := errors.AsType[rpc.Error](err); ok && outcome == provider.Rejected && dialect.NonceTaken(node.Error()) {
 		account.Hold(tx.Nonce(), nil)

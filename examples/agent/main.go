@@ -112,8 +112,11 @@ func payThroughFaults(ctx context.Context, out io.Writer, nodes *providertest.Ch
 		}
 		fmt.Fprintf(out, "%-38s %-8s %d ether  %s\n", step.what, via, balance.Div(balance, big.NewInt(params.Ether)), states)
 	}
+	if err := payThroughOutage(ctx, out, nodes, conn, me); err != nil {
+		return err
+	}
 	sent := writes(nodes)
-	fmt.Fprintf(out, "\n%d payments made; the endpoints received %d transactions.\n", len(steps), sent[0]+sent[1]+sent[2])
+	fmt.Fprintf(out, "\n%d payments made; the endpoints received %d transactions.\n", len(steps)+invoices, sent[0]+sent[1]+sent[2])
 	return nil
 }
 

@@ -1,0 +1,71 @@
+package outbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn"
+)
+
+// Config describes an Outbox. Resend and Raise are required, and other zero fields keep their defaults.
+type Config struct {
+	// Accounts are those that intents can be from.
+	Accounts []ledgerconn.Account
+	Resend   ResendPolicy
+	Raise    RaisePolicy
+
+	// Keep is how long a key is remembered after its entry is final; 30 days.
+	// After that, the same key is a new payment.
+	Keep time.Duration
+	// MaxQueued bounds the entries that are Queued on one chain; 1,000,000.
+	MaxQueued int
+	// Rate is the most sends a second on one chain; 20.
+	Rate float64
+	// Logger gets outages, and entries that are stuck or have failed.
+	Logger zerolog.Logger
+}
+
+// ResendPolicy is asked whether an entry's saved bytes may go out again, once no
+// endpoint knows their hash and their nonce is still free. They cannot pay twice.
+type ResendPolicy func(Entry) bool
+
+// ResendSameBytes always lets them.
+func ResendSameBytes(Entry) bool { return true }
+
+// NeverResend leaves the entry in doubt, and its account's queue waiting, until [Outbox.Resend].
+func NeverResend(Entry) bool { return false }
+
+// RaisePolicy is asked whether an entry that is its account's next to be mined
+// may be replaced by one with a higher fee, up to the chain's MaxFee.
+type RaisePolicy func(Entry) bool
+
+// NeverRaise never lets it.
+func NeverRaise(Entry) bool { return false }
+
+// RaiseAfter lets it each time that the entry has waited so long at one fee.
+func RaiseAfter(wait time.Duration) RaisePolicy {
+	return func(e Entry) bool { return time.Since(e.SignedAt) >= wait }
+}
+
+func (c Config) withDefaults() (Config, error) {
+	switch {
+	case c.Resend == nil:
+		return c, errors.New("choose a Resend policy, such as ResendSameBytes or NeverResend")
+	case c.Raise == nil:
+		return c, errors.New("choose a Raise policy, such as RaiseAfter(3*time.Minute) or NeverRaise")
+	case c.Keep < 0 || c.MaxQueued < 0 || !(c.Rate >= 0) || math.IsInf(c.Rate, 0):
+		return c, errors.New("the settings Keep, MaxQueued and Rate must be finite, and not negative")
+	}
+	for _, a := range c.Accounts {
+		if a.Signer == nil {
+			return c, fmt.Errorf("the account %s has no signer", a.Address)
+		}
+	}
+	c.Keep, c.MaxQueued, c.Rate = cmp.Or(c.Keep, 30*24*time.Hour), cmp.Or(c.MaxQueued, 1_000_000), cmp.Or(c.Rate, 20)
+	return c, nil
+}

@@ -1,0 +1,244 @@
+package outbox_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math/big"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/rs/zerolog"
+
+	"github.com/rpcrotor/rpcrotor/internal/expect"
+	"github.com/rpcrotor/rpcrotor/ledgerconn"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox"
+	"github.com/rpcrotor/rpcrotor/provider/providertest"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// onSends answers sends in the node's place.
+func onSends(status int, body string) providertest.Fault {
+	return providertest.Wrap(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			request, _ := io.ReadAll(r.Body)
+			if r.Body = io.NopCloser(bytes.NewReader(request)); !bytes.Contains(request, []byte("eth_send")) {
+				next.ServeHTTP(w, r)
+				return
+			}
+			http.Error(w, body, status)
+		})
+	})
+}
+
+func TestAKeyStandsForOnePayment(t *testing.T) {
+	r := newRig(t, usual())
+	var twins sync.WaitGroup
+	for range 20 {
+		twins.Go(func() {
+			_, err := r.Submit(keyOf(0), payment(0))
+			expect.Equal(t, "error", err, nil)
+		})
+	}
+	twins.Wait()
+	r.reaches(0, outbox.Pending)
+	e, err := r.Submit(keyOf(0), payment(0))
+	expect.OK(t, err)
+	expect.Equal(t, "a repeat in flight", e.State, outbox.Pending)
+	_, err = r.Submit(keyOf(0), payment(1))
+	conflict, _ := errors.AsType[*outbox.ConflictError](err)
+	expect.Equal(t, "what the key stands for", conflict.Saved.To, recipient(0))
+
+	r.restart(usual())
+	block := r.nodes.Mine()
+	e, err = r.Wait(t.Context(), keyOf(0))
+	expect.OK(t, err)
+	again, err := r.Submit(keyOf(0), payment(0))
+	expect.OK(t, err)
+	expect.Equal(t, "a repeat afterwards", again.State == outbox.Mined && again.Block == block && again.Hash == e.Hash, true)
+	expect.Equal(t, "bodies", r.bodies(), 1)
+}
+
+func TestOfflineEntriesQueueExpireAndAreForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		cfg := usual()
+		cfg.Keep, cfg.MaxQueued, cfg.Logger = 10*time.Minute, 2, zerolog.New(zerolog.SyncWriter(&log))
+		start, conn := time.Now(), offline(t)
+		box := open(t, tempFile(t), conn, cfg)
+		urgent := payment(1)
+		urgent.Expiry = start.Add(time.Minute)
+		for i, intent := range []outbox.Intent{payment(0), urgent} {
+			_, err := box.Submit(keyOf(i), intent)
+			expect.OK(t, err)
+		}
+		_, err := box.Submit(keyOf(2), payment(2))
+		expect.Is(t, err, outbox.ErrFull)
+
+		e, err := box.Wait(t.Context(), keyOf(1))
+		expect.OK(t, err)
+		expect.Equal(t, "state", e.State, outbox.Expired)
+		expect.Between(t, "time", time.Since(start), time.Minute, time.Minute+time.Second)
+		s := box.Status()[0]
+		expect.Equal(t, "status", s.Queued == 1 && s.Outage.Cause == rotation.CauseRemote && s.Outage.Since.Equal(start), true)
+
+		<-time.After(11 * time.Minute)
+		_, err = box.Get(keyOf(1))
+		expect.Is(t, err, outbox.ErrUnknownKey)
+		expect.OK(t, box.Close(t.Context()))
+		expect.Equal(t, "outage lines", strings.Count(log.String(), `"cause":"remote","queued":`), 1)
+		_, err = box.Submit(keyOf(3), payment(3))
+		expect.Is(t, err, outbox.ErrClosed)
+	})
+}
+
+func TestBadSettingsAndIntentsAreNamed(t *testing.T) {
+	conn := offline(t)
+	for want, edit := range map[string]func(*outbox.Config){
+		"Resend policy": func(c *outbox.Config) { c.Resend = nil },
+		"Raise policy":  func(c *outbox.Config) { c.Raise = nil },
+		"Keep":          func(c *outbox.Config) { c.Keep = -1 },
+	} {
+		cfg := usual()
+		edit(&cfg)
+		_, err := outbox.Open(tempFile(t), conn, cfg)
+		expect.Says(t, err, want)
+	}
+	box := open(t, tempFile(t), conn, usual())
+	for want, edit := range map[string]func(*outbox.Intent){
+		"no chain":     func(i *outbox.Intent) { i.Chain = "other" },
+		"Accounts":     func(i *outbox.Intent) { i.From = recipient(0) },
+		"zero address": func(i *outbox.Intent) { i.To = common.Address{} },
+		"negative":     func(i *outbox.Intent) { i.Value = big.NewInt(-1) },
+		"2 MiB":        func(i *outbox.Intent) { i.Data = make([]byte, 2<<20+1) },
+	} {
+		intent := payment(0)
+		edit(&intent)
+		_, err := box.Submit("key", intent)
+		expect.Says(t, err, want)
+	}
+	for _, key := range []string{"", "a\x1b[0m", "\xff", strings.Repeat("k", 257)} {
+		_, err := box.Submit(key, payment(0))
+		expect.Says(t, err, "printable")
+	}
+}
+
+func TestThrottleLeavesItQueuedAndARefusalBlocksNobody(t *testing.T) {
+	r := newRig(t, usual())
+	r.nodes.MineEvery(50 * time.Millisecond)
+	r.setAll(onSends(http.StatusTooManyRequests, "slow down"))
+	tooMuch := payment(1)
+	tooMuch.Value = new(big.Int).Lsh(common.Big1, 200)
+	for i, intent := range []outbox.Intent{payment(0), tooMuch, payment(2)} {
+		r.submit(i, intent)
+	}
+	e := r.until(0, func(e outbox.Entry) bool { return strings.Contains(e.Reason, "rate_limit") })
+	expect.Equal(t, "state", e.State == outbox.Queued && len(e.Transactions) == 0, true)
+
+	r.setAll()
+	expect.Equal(t, "nonce of the third", r.reaches(2, outbox.Mined).Transactions[0].Nonce(), 1)
+	expect.Says(t, errors.New(r.reaches(1, outbox.Rejected).Reason), "insufficient funds")
+	expectPaidOnce(t, r.nodes, 0)
+}
+
+func TestUnderNeverResendDoubtStaysParkedAndKeepsItsNonce(t *testing.T) {
+	cfg := usual()
+	cfg.Resend = outbox.NeverResend
+	r := newRig(t, cfg)
+	r.nodes.MineEvery(50 * time.Millisecond)
+	r.setAll(onSends(http.StatusBadGateway, ""))
+	first := payment(0)
+	first.Expiry = time.Now().Add(4 * time.Second) // which passes after its first send
+	r.submit(0, first)
+	r.submit(1, payment(1))
+	r.until(0, func(e outbox.Entry) bool { return strings.Contains(e.Reason, "policy") })
+	r.setAll()
+	r.restart(cfg)
+
+	chain, _ := r.conn.Chain("dev")
+	direct, err := chain.Ledger.Send(t.Context(), cfg.Accounts[0], ledgerconn.Tx{To: recipient(7), Value: big.NewInt(8)})
+	expect.OK(t, err)
+	expect.Equal(t, "nonce of a direct send", direct.Tx().Nonce(), 1)
+	r.until(1, func(e outbox.Entry) bool {
+		return strings.Contains(e.Reason, "in doubt") && time.Now().After(first.Expiry)
+	})
+	expect.Equal(t, "bodies", r.bodies(), 2)
+
+	expect.OK(t, r.Resend(keyOf(0)))
+	r.reaches(1, outbox.Mined)
+	for _, i := range []int{0, 1, 7} {
+		expectPaidOnce(t, r.nodes, i)
+	}
+	expect.Equal(t, "bodies", r.bodies(), 4)
+}
+
+func TestReplacedWaitsForAFinalBlock(t *testing.T) {
+	r := newRig(t, usual())
+	r.setAll(providertest.Isolate())
+	r.submit(0, payment(0))
+	r.reaches(0, outbox.Pending)
+	expect.OK(t, r.nodes.Truth.SendTransaction(t.Context(), payer.Transfer(0, recipient(9), common.Big1)))
+	r.nodes.Mine()
+	e := r.until(0, func(e outbox.Entry) bool { return strings.Contains(e.Reason, "final block") })
+	expect.Equal(t, "ended", e.State.Ended(), false)
+	r.nodes.MineEvery(10 * time.Millisecond)
+	expect.Equal(t, "final", r.reaches(0, outbox.Replaced).Final, true)
+}
+
+func TestAReorgPutsItBack(t *testing.T) {
+	r := newRig(t, usual())
+	reverting, err := payer.Sign(payer.Address, types.NewTx(&types.LegacyTx{Gas: 500_000, GasPrice: big.NewInt(1e11), Data: common.FromHex("5f5ffd")}))
+	expect.OK(t, err)
+	_, err = r.SubmitSigned(keyOf(0), "dev", reverting)
+	expect.OK(t, err)
+	r.submit(1, payment(1))
+	r.reaches(1, outbox.Pending)
+	r.nodes.Mine()
+	r.reaches(0, outbox.Reverted)
+	before := r.reaches(1, outbox.Mined)
+
+	expect.OK(t, r.nodes.Reorg(1))
+	r.nodes.DropPending()
+	r.until(1, func(e outbox.Entry) bool { return !e.State.Ended() })
+	r.nodes.MineEvery(20 * time.Millisecond)
+	after := r.until(1, func(e outbox.Entry) bool { return e.Final })
+	expect.Equal(t, "the same bytes, in another block", after.State == outbox.Mined && after.Hash == before.Hash && after.BlockHash != before.BlockHash, true)
+	expectPaidOnce(t, r.nodes, 1)
+}
+
+func TestAStuckFeeIsRaisedOnlyByPolicy(t *testing.T) {
+	r := newRig(t, usual())
+	r.submit(0, payment(0))
+	r.until(0, func(e outbox.Entry) bool {
+		return e.State == outbox.Pending && time.Since(e.SentAt) > 1500*time.Millisecond
+	})
+	expect.Equal(t, "bodies", r.bodies(), 1)
+
+	cfg := usual()
+	cfg.Raise = outbox.RaiseAfter(time.Second)
+	r.restart(cfg)
+	r.until(0, func(e outbox.Entry) bool { return len(e.Transactions) > 1 })
+	r.nodes.MineEvery(50 * time.Millisecond)
+	e := r.reaches(0, outbox.Mined)
+	expect.Equal(t, "the raised one", e.Transactions[1].Nonce() == 0 && e.Transactions[1].GasFeeCapCmp(e.Transactions[0]) > 0, true)
+	expectPaidOnce(t, r.nodes, 0)
+}
+
+func TestCloseLetsASavedSendFinish(t *testing.T) {
+	r := newRig(t, usual())
+	r.setAll(providertest.Slow(100 * time.Millisecond))
+	r.submit(0, payment(0))
+	r.until(0, func(e outbox.Entry) bool { return e.State != outbox.Queued })
+	expect.OK(t, r.Close(context.Background()))
+	for e, err := range outbox.Read(r.path) {
+		expect.OK(t, err)
+		expect.Equal(t, "state", e.State, outbox.Pending)
+	}
+}

@@ -1,0 +1,111 @@
+package outbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/big"
+	"slices"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/core/types"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/text"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+)
+
+const maxKey, maxSize = 256, 2 << 20
+
+// ConflictError says that a key already stands for other content.
+type ConflictError struct{ Saved Entry }
+
+func (e *ConflictError) Error() string {
+	return fmt.Sprintf("it was used at %s for other content, which is %s", e.Saved.SubmittedAt.UTC().Format(time.RFC3339), e.Saved.State)
+}
+
+// Submit returns once the intent is on disk. It needs no network.
+//
+// If the key is known, nothing is added or sent: the same content gives the
+// entry as it stands, in flight or ended, and other content a [*ConflictError].
+// After any other error, submit again under the same key.
+func (o *Outbox) Submit(key string, intent Intent) (Entry, error) {
+	return o.submit(key, intent, nil)
+}
+
+// SubmitSigned is Submit for a transaction that is already signed. It is sent
+// in its turn among its account's entries, with the nonce that it has.
+func (o *Outbox) SubmitSigned(key, chain string, tx *types.Transaction) (Entry, error) {
+	if tx == nil {
+		return Entry{}, o.explain(key, errors.New("the transaction is nil"))
+	}
+	from, err := dialect.Sender(tx)
+	if err != nil {
+		return Entry{}, o.explain(key, fmt.Errorf("the transaction has no valid signature: %w", err))
+	}
+	to := cmp.Or(tx.To(), new(common.Address))
+	return o.submit(key, Intent{Chain: chain, From: from, To: *to, Value: tx.Value(), Data: tx.Data(), Gas: tx.Gas()}, &signed{tx})
+}
+
+func (o *Outbox) check(key string, i Intent, given *signed) error {
+	_, signable := o.accounts[i.From]
+	switch {
+	case o.stopping.Err() != nil:
+		return ErrClosed
+	case key == "" || len(key) > maxKey || text.Clean(key, maxKey) != key:
+		return fmt.Errorf("a key must be printable text of 1 to %d bytes, with no space at its ends or doubled", maxKey)
+	case o.workers[i.Chain] == nil:
+		return fmt.Errorf("the Conn has no chain %.40q", i.Chain)
+	case len(i.Data) > maxSize || given != nil && given.tx.Size() > maxSize:
+		return fmt.Errorf("it is over the limit of %d MiB", maxSize>>20)
+	case i.Value.Sign() < 0 || i.Value.BitLen() > 256:
+		return errors.New("its value is negative or too large")
+	case given != nil:
+	case !signable:
+		return fmt.Errorf("%s is not among the Config's Accounts", i.From)
+	case i.To == (common.Address{}):
+		return errors.New("its To is the zero address")
+	}
+	return nil
+}
+
+func (o *Outbox) submit(key string, i Intent, given *signed) (Entry, error) {
+	i.Value = new(big.Int).Set(cmp.Or(i.Value, new(big.Int)))
+	if err := o.check(key, i, given); err != nil {
+		return Entry{}, o.explain(key, err)
+	}
+	var r *record
+	find := func(tx store.Tx) (err error) {
+		r, err = load(tx, []byte(key))
+		return err
+	}
+	// A repeat is answered without a write, and so even on a full disk.
+	err := o.store.View(find)
+	if errors.Is(err, ErrUnknownKey) {
+		err = o.store.Update(func(tx store.Tx) error {
+			if err := find(tx); !errors.Is(err, ErrUnknownKey) {
+				return err
+			}
+			if tx.Number(numbers, countKey(queued, i.Chain)) >= uint64(o.cfg.MaxQueued) {
+				return fmt.Errorf("%w: chain %s has %d entries waiting", ErrFull, i.Chain, o.cfg.MaxQueued)
+			}
+			r = &record{
+				Key: key, Sequence: tx.Number(numbers, sequenceKey) + 1, Chain: i.Chain, From: i.From, To: i.To, Value: (*hexutil.Big)(i.Value),
+				Data: slices.Clone(i.Data), Gas: i.Gas, Expiry: i.Expiry, Given: given, State: Queued, SubmittedAt: time.Now(),
+			}
+			return cmp.Or(tx.SetNumber(numbers, sequenceKey, r.Sequence), r.insert(tx))
+		})
+	}
+	if err != nil {
+		return Entry{}, o.explain(key, err)
+	}
+	if !r.intent().sameContent(i) || (r.Given == nil) != (given == nil) || given != nil && given.tx.Hash() != r.Given.tx.Hash() {
+		return Entry{}, o.explain(key, &ConflictError{r.entry()})
+	}
+	signal(o.workers[i.Chain].kick)
+	return r.entry(), nil
+}
+
+var sequenceKey = []byte("sequence")
