@@ -34,6 +34,7 @@ type ChainConfig struct {
 	Endpoints []provider.Endpoint
 	// These are the provider's options of the same names.
 	ChainID     uint64
+	Network     string // for a chain that only rpcprobe or DialRPC uses
 	MaxRetries  *int
 	Timeouts    provider.Timeouts
 	FailFast    bool
@@ -145,6 +146,9 @@ func (c ChainConfig) check(written yamlconf.Lines, at string) (key string, err e
 	}); key != "" {
 		return key, errNotPositive
 	}
+	if c.ChainID != 0 && c.Network != "" {
+		return at + ".network", errors.New("cannot stand beside chain_id")
+	}
 	if c.MinTip > c.withDefaults().MaxFee {
 		return at + ".min_tip", errors.New("is above max_fee")
 	}
@@ -177,6 +181,9 @@ func (c ChainConfig) options() []provider.Option {
 	if c.ChainID != 0 {
 		opts = append(opts, provider.WithChainID(c.ChainID))
 	}
+	if c.Network != "" {
+		opts = append(opts, provider.WithNetwork(c.Network))
+	}
 	if c.MaxRetries != nil {
 		opts = append(opts, provider.WithMaxRetries(*c.MaxRetries))
 	}
@@ -189,6 +196,11 @@ func (c ChainConfig) options() []provider.Option {
 // Dial returns a provider for the chain alone, with no dispatchers.
 func (c ChainConfig) Dial(ctx context.Context) (*provider.Client, error) {
 	return provider.Dial(ctx, strings.Join(c.URLs, "\n"), c.options()...)
+}
+
+// DialRPC is Dial for any family.
+func (c ChainConfig) DialRPC(ctx context.Context, family provider.Family) (*provider.RPC, error) {
+	return provider.DialRPC(ctx, family, strings.Join(c.URLs, "\n"), c.options()...)
 }
 
 // Inspect is provider.Inspect for the chain.

@@ -3,13 +3,26 @@ package provider
 import (
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+// Params, as the only argument of a call, is all its parameters as JSON: an
+// array, or an object for a method that takes them by name.
+type Params json.RawMessage
+
 // encodeArgs is json.Marshal, which it spares the arguments that nearly every call has.
 func encodeArgs(args []any) ([]byte, error) {
+	if len(args) == 1 {
+		if whole, ok := args[0].(Params); ok {
+			if kind := jsontext.Value(whole).Kind(); len(whole) > 0 && (kind != '[' && kind != '{' || !json.Valid(whole)) {
+				return nil, errors.New("the Params are not a JSON array or object")
+			}
+			return whole, nil
+		}
+	}
 	params := append(make([]byte, 0, 80), '[')
 	for i, arg := range args {
 		if i > 0 {

@@ -98,7 +98,13 @@ func (c *RPC) dispatch(ctx context.Context, p parcel) ([]response, error) {
 	case quorum && once && slices.ContainsFunc(p.requests, (*request).isRead):
 		return p.refuse(errors.New("WithQuorum: a batch that holds a write goes to one endpoint, so its reads can have no quorum"))
 	case once:
-		return c.sendOnce(ctx, p)
+		responses, err := c.sendOnce(ctx, p)
+		for i, r := range p.requests {
+			if failure := responses[i].err; r.isWrite() {
+				c.emit(ctx, rotation.Event{Type: rotation.Wrote, Kind: text.Clean(r.name, 64), Class: ClassOf(failure), Err: failure, Outcome: string(OutcomeOf(failure))})
+			}
+		}
+		return responses, err
 	case quorum:
 		return c.readQuorum(ctx, p, need)
 	case p.batch:
@@ -133,6 +139,7 @@ func (c *RPC) IsRead(method string) bool { return c.newRequest(method, nil).isRe
 
 // CallContext calls any method, as rpc.Client's does. A method that is not
 // known to be a read is sent at most once, and its error has an [Outcome].
+// A transaction that CometBFT's CheckTx refuses gives both its result and such an error.
 func (c *RPC) CallContext(ctx context.Context, result any, method string, args ...any) error {
 	r, err := c.prepare(result, method, args)
 	if err != nil {
@@ -140,6 +147,9 @@ func (c *RPC) CallContext(ctx context.Context, result any, method string, args .
 	}
 	resp := c.call(ctx, r)
 	if resp.err != nil {
+		if resp.result != nil && OutcomeOf(resp.err) == Rejected {
+			_ = r.store(resp.result, result) // a refusal that came as a result
+		}
 		return resp.err
 	}
 	return r.store(resp.result, result)

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -20,30 +21,48 @@ const (
 	stragglerWait = time.Second
 	// longAbsence is shorter than the life of an idle connection, so a server
 	// cannot be swapped without either a lost connection or an absence.
-	longAbsence = time.Minute
+	longAbsence  = time.Minute
+	maxChainName = 64
 )
 
 var errUnidentified = errors.New("did not name its chain in time")
 
 // identity is an endpoint's word on its chain. It holds until a connection is lost.
 type identity struct {
-	chain  uint64 // 0 for a relay that does not say
+	chain  string // empty for a relay that does not say
 	losses uint64
 }
 
 // chainChoice is the chain that the client serves.
 type chainChoice struct {
-	id       atomic.Uint64 // 0 until decided
+	name     atomic.Value // a string, empty until decided
 	election shared[error]
 
 	mu    sync.Mutex
 	fixed bool // by the user, or by a majority of the whole list
 }
 
+func (c *chainChoice) get() string { return c.name.Load().(string) }
+
+// id is the chain's number, or 0 if it has none or is not decided.
+func (c *chainChoice) id() uint64 { return chainID(c.get()) }
+
+func chainID(name string) uint64 {
+	id, _ := strconv.ParseUint(name, 10, 64)
+	return id
+}
+
+func (c *RPC) chainOption() string {
+	if c.dialect.Name == string(Ethereum) {
+		return "WithChainID"
+	}
+	return "WithNetwork"
+}
+
 func (c *chainChoice) fix() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.fixed = c.id.Load() != 0
+	c.fixed = c.get() != ""
 }
 
 // current returns what n said of its chain, if that still holds.
@@ -75,7 +94,7 @@ func (c *RPC) verify(ctx context.Context, n *node) rotation.Verdict {
 
 // admit compares what n last said with the client's chain, electing that if need be.
 func (c *RPC) admit(ctx context.Context, n *node) rotation.Verdict {
-	if c.chain.id.Load() == 0 {
+	if c.chain.get() == "" {
 		if err := c.elect(ctx); ctx.Err() != nil {
 			return rotation.Verdict{Class: rotation.Canceled, Err: err, NotSent: true}
 		} else if err != nil {
@@ -86,11 +105,11 @@ func (c *RPC) admit(ctx context.Context, n *node) rotation.Verdict {
 }
 
 func (c *RPC) compare(n *node) rotation.Verdict {
-	id, want := n.identity.Load(), c.chain.id.Load()
-	if id == nil || id.chain == 0 || want == 0 || id.chain == want {
+	id, want := n.identity.Load(), c.chain.get()
+	if id == nil || id.chain == "" || want == "" || id.chain == want {
 		return rotation.Verdict{Class: rotation.OK}
 	}
-	return rotation.Verdict{Class: rotation.WrongChain, Err: fmt.Errorf("%w: it serves chain %d, not %d", ErrWrongChain, id.chain, want), NotSent: true}
+	return rotation.Verdict{Class: rotation.WrongChain, Err: fmt.Errorf("%w: it serves chain %s, not %s", ErrWrongChain, id.chain, want), NotSent: true}
 }
 
 // identify asks n for its chain, and counts its vote.
@@ -99,15 +118,17 @@ func (c *RPC) identify(n *node) *job[rotation.Verdict] {
 		ctx, cancel := context.WithTimeout(c.ctx, n.spec.Timeouts.Attempt)
 		defer cancel()
 		id := &identity{losses: n.wire.Losses()}
-		a := c.ask(ctx, n, c.dialect.Identity, "[]")
-		id.chain, _ = dialect.Quantity(a.result)
+		name, named, a := query(ctx, c, n, c.dialect.Identity)
+		if named {
+			id.chain = text.Clean(name, maxChainName)
+		}
 		switch refused := a.Class.Final() || a.Class.Tentative() || a.Class == rotation.Unsupported; {
-		case a.Class == rotation.OK && id.chain != 0:
+		case a.Class == rotation.OK && id.chain != "":
 		case refused && n.spec.WriteOnly: // a relay may take nothing but sends, which name their chain themselves
 		case a.Class == rotation.OK:
-			return rotation.Verdict{Class: rotation.Server, Err: errors.New("its chain id is not a number")}
+			return rotation.Verdict{Class: rotation.Server, Err: errors.New("its reply does not name a chain")}
 		default:
-			return checkFailure(c.dialect.Identity, a.Verdict)
+			return checkFailure(c.dialect.Identity.Method, a.Verdict)
 		}
 		n.identity.Store(id)
 		_ = c.count(false) // only an election whose time is up can fail
@@ -160,7 +181,7 @@ func (c *RPC) election() error {
 		select {
 		case n := <-heard:
 			id := n.identity.Load()
-			if id != nil && id.chain != 0 && id.chain == c.chain.id.Load() {
+			if id != nil && id.chain != "" && id.chain == c.chain.get() {
 				return nil
 			}
 			if id != nil && !voted {
@@ -181,22 +202,22 @@ func (c *RPC) election() error {
 // up, a majority of those that answered decides, until the whole list's says otherwise.
 func (c *RPC) count(timeUp bool) error {
 	nodes := c.nodes()
-	voters, cast := map[uint64][]string{}, 0
+	voters, cast := map[string][]string{}, 0
 	for _, n := range nodes {
-		if id := n.identity.Load(); id != nil && id.chain != 0 {
+		if id := n.identity.Load(); id != nil && id.chain != "" {
 			voters[id.chain] = append(voters[id.chain], n.label)
 			cast++
 		}
 	}
 	c.chain.mu.Lock()
-	was := c.chain.id.Load()
+	was := c.chain.get()
 	for chain, names := range voters {
-		if whole := 2*len(names) > len(nodes); !c.chain.fixed && (whole || timeUp && was == 0 && 2*len(names) > cast) {
-			c.chain.id.Store(chain)
+		if whole := 2*len(names) > len(nodes); !c.chain.fixed && (whole || timeUp && was == "" && 2*len(names) > cast) {
+			c.chain.name.Store(chain)
 			c.chain.fixed = whole
 		}
 	}
-	now := c.chain.id.Load()
+	now := c.chain.get()
 	c.chain.mu.Unlock()
 
 	if now != was {
@@ -204,33 +225,33 @@ func (c *RPC) count(timeUp bool) error {
 	}
 	switch {
 	case !timeUp:
-	case now == 0 && cast > 0:
-		return fmt.Errorf("%w: no chain has a majority (%s); name the right one with WithChainID", ErrWrongChain, describe(voters))
+	case now == "" && cast > 0:
+		return fmt.Errorf("%w: no chain has a majority (%s); name the right one with %s", ErrWrongChain, describe(voters), c.chainOption())
 	case cast == len(nodes) && len(voters[now]) == 0:
-		return fmt.Errorf("%w: no endpoint serves chain %d (%s)", ErrWrongChain, now, describe(voters))
+		return fmt.Errorf("%w: no endpoint serves chain %s (%s)", ErrWrongChain, now, describe(voters))
 	}
 	return nil
 }
 
-func (c *RPC) changeChain(nodes []*node, was, now uint64) {
-	if was != 0 {
-		c.cfg.logger.Error().Uint64("was", was).Uint64("chain", now).Msg("the majority of the endpoints is on another chain; following it")
+func (c *RPC) changeChain(nodes []*node, was, now string) {
+	if was != "" {
+		c.cfg.logger.Error().Str("was", was).Str("chain", now).Msg("the majority of the endpoints is on another chain; following it")
 		c.heads.Forget()
 	}
 	for _, n := range nodes {
 		if v := c.compare(n); v.Class != rotation.OK {
 			c.report(n, time.Now(), v)
-		} else if was != 0 {
+		} else if was != "" {
 			c.rotor.Retry(n)
 		}
 	}
 }
 
-func describe(voters map[uint64][]string) string {
+func describe(voters map[string][]string) string {
 	var parts []string
 	for _, chain := range slices.Sorted(maps.Keys(voters)) {
 		names := voters[chain]
-		parts = append(parts, fmt.Sprintf("chain %d: %s", chain, strings.Join(names[:min(len(names), 3)], ", ")))
+		parts = append(parts, fmt.Sprintf("chain %s: %s", chain, strings.Join(names[:min(len(names), 3)], ", ")))
 	}
 	return strings.Join(parts[:min(len(parts), 5)], "; ")
 }

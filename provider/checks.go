@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rpcrotor/rpcrotor/internal/dialect"
-	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -42,10 +40,9 @@ func (c *RPC) probe(ctx context.Context, n *node) rotation.Verdict {
 }
 
 func (c *RPC) askHead(ctx context.Context, n *node) (uint64, rotation.Verdict) {
-	a := c.ask(ctx, n, c.dialect.Head, "[]")
-	head, ok := dialect.Quantity(a.result)
+	head, ok, a := query(ctx, c, n, c.dialect.Head)
 	if a.Class != rotation.OK && a.Class != rotation.Unsupported {
-		return 0, checkFailure(c.dialect.Head, a.Verdict)
+		return 0, checkFailure(c.dialect.Head.Method, a.Verdict)
 	}
 	if n.refusedAt.Store(0); !ok {
 		n.refusedAt.Store(time.Now().Unix())
@@ -70,9 +67,8 @@ func (c *RPC) checkHead(ctx context.Context, n *node) (head uint64, err error) {
 }
 
 func (c *RPC) headTime(ctx context.Context, n *node) time.Time {
-	a := c.ask(ctx, n, c.dialect.Header, `["latest",false]`)
-	if seconds, _ := dialect.Quantity(jsonrpc.Field(a.result, "timestamp")); seconds > 0 && seconds < 1<<40 {
-		return time.Unix(int64(seconds), 0)
+	if at, ok, _ := query(ctx, c, n, c.dialect.HeadTime(n.head.Head())); ok {
+		return at
 	}
 	return time.Time{}
 }

@@ -33,7 +33,7 @@ type Client struct {
 // chains, and when every endpoint is on another chain than [WithChainID] names.
 // The context bounds Dial alone, not the client.
 func Dial(ctx context.Context, urls string, opts ...Option) (*Client, error) {
-	core, err := dialRPC(ctx, urls, opts)
+	core, err := DialRPC(ctx, Ethereum, urls, opts...)
 	if err != nil {
 		return nil, err
 	}

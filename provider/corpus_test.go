@@ -35,7 +35,11 @@ type recordedReply struct {
 	Class                  rotation.Class
 }
 
-var otherFamily = regexp.MustCompile(`^(solana|cometbft|helius)-`)
+// familyOf reads a reply's family from the start of its id.
+func familyOf(id string) provider.Family {
+	origin, _, _ := strings.Cut(id, "-")
+	return cmp.Or(map[string]provider.Family{"solana": provider.Solana, "helius": provider.Solana, "cometbft": provider.CometBFT}[origin], provider.Ethereum)
+}
 
 // withID makes a recorded reply answer whichever request it is played to.
 func withID(body string) string {
@@ -54,13 +58,10 @@ func testClasses(t *testing.T, path string) {
 	for line := range bytes.Lines(data) {
 		reply := recordedReply{Method: "eth_call", Status: http.StatusOK}
 		expect.OK(t, json.Unmarshal(line, &reply))
-		if otherFamily.MatchString(reply.ID) {
-			continue
-		}
 		t.Run(reply.ID, func(t *testing.T) {
 			inBubble(t, 1, func(t *testing.T, w world) {
 				var class atomic.Value
-				c := w.dial(provider.WithMaxRetries(0), provider.WithHook(func(_ context.Context, e rotation.Event) {
+				c := w.dialAs(familyOf(reply.ID), provider.WithMaxRetries(0), provider.WithHook(func(_ context.Context, e rotation.Event) {
 					if e.Type == rotation.Attempted {
 						class.Store(e.Class)
 					}

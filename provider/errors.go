@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/rpc"
+	jsonv2 "github.com/go-json-experiment/json"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
@@ -78,7 +80,8 @@ type nodeError struct {
 	message string
 	data    any
 	class   Class
-	status  error // an rpc.HTTPError, if the status was not 2xx
+	whole   jsonrpc.Error // as it came, but for secrets
+	status  error         // an rpc.HTTPError, if the status was not 2xx
 }
 
 var hexString = regexp.MustCompile(`^"0x[0-9a-fA-F]*"$`)
@@ -89,11 +92,19 @@ func newNodeError(n *node, e *jsonrpc.Error, class Class, status error) *nodeErr
 		limit = 1024 // a revert's reason is the caller's own business
 	}
 	err := &nodeError{code: e.Code, message: n.redactor.Clean(e.Message, limit), class: class, status: status}
+	err.whole = jsonrpc.Error{Code: e.Code, Message: n.redactor.Redact(e.Message), Data: e.Data}
 	if json.Unmarshal(e.Data, &err.data) == nil && !hexString.Match(e.Data) {
+		before, _ := json.Marshal(err.data)
 		err.data = redactValue(n, err.data)
+		if after, _ := json.Marshal(err.data); !bytes.Equal(before, after) {
+			err.whole.Data = after
+		}
 	}
 	return err
 }
+
+// MarshalJSON gives the error object for a program that passes it on.
+func (e *nodeError) MarshalJSON() ([]byte, error) { return jsonv2.Marshal(e.whole, jsonrpc.Lenient) }
 
 func redactValue(n *node, v any) any {
 	switch v := v.(type) {

@@ -20,9 +20,15 @@ import (
 // newInner builds go-ethereum's own clients on top of c. Only their HTTP
 // transport carries the caller's context in, and Go errors out.
 func newInner(c *RPC) (*ethclient.Client, error) {
-	client, err := rpc.DialOptions(context.Background(), "http://rpcrotor", rpc.WithHTTPClient(&http.Client{Transport: innerTransport{c}}))
+	client, err := rpc.DialOptions(context.Background(), "http://rpcrotor", rpc.WithHTTPClient(c.HTTPClient()))
 	return ethclient.NewClient(client), err
 }
+
+// HTTPClient returns a client that answers any JSON-RPC POST from the endpoints,
+// whatever its URL. Give it to an SDK, and turn that SDK's own retries off.
+// A node's answer comes as JSON-RPC. Any other failure, and that of a write, comes
+// as the request's error, for [ClassOf] and [OutcomeOf].
+func (c *RPC) HTTPClient() *http.Client { return &http.Client{Transport: innerTransport{c}} }
 
 // replayKey carries a result that has already come, for ethclient to decode as the answer to its next call.
 type replayKey struct{}
@@ -39,6 +45,9 @@ func bare[T any](result T, err error) (T, error) {
 type innerTransport struct{ client *RPC }
 
 func (t innerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.Body == nil {
+		return nil, errors.New("rpcrotor: this client takes only JSON-RPC by POST")
+	}
 	defer req.Body.Close()
 	body, err := io.ReadAll(req.Body)
 	if err != nil {
@@ -62,6 +71,11 @@ func (t innerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if _, wrote := errors.AsType[*WriteError](err); batch && err != nil && (!wrote || OutcomeOf(err) == NotSent) {
 		return nil, err
 	}
+	for i := range responses {
+		if responses[i].result != nil && OutcomeOf(responses[i].err) == Rejected {
+			responses[i].err = nil // an SDK looks for that refusal in the result
+		}
+	}
 	if !batch && responses[0].err != nil && !isAnswer(responses[0].err) {
 		return nil, responses[0].err
 	}
@@ -73,7 +87,7 @@ func (t innerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		out[0] = '['
 		out = append(out, ']')
 	}
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(out)), Request: req}, nil
+	return &http.Response{Status: "200 OK", StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, ContentLength: int64(len(out)), Body: io.NopCloser(bytes.NewReader(out)), Request: req}, nil
 }
 
 // isAnswer reports a node's error that is returned as it came.
@@ -100,21 +114,19 @@ func wireError(err error) *jsonrpc.Error {
 	if err == nil {
 		return nil
 	}
+	if isAnswer(err) {
+		node, _ := errors.AsType[*nodeError](err)
+		return &jsonrpc.Error{Code: node.code, Message: node.message, Data: node.whole.Data}
+	}
 	e := &jsonrpc.Error{Code: -32603, Message: err.Error()}
 	if node, ok := errors.AsType[*nodeError](err); ok {
 		e.Code = node.code
 	}
-	data := dataOf(err)
-	if !isAnswer(err) {
-		n := note{Voucher: voucher, Class: ClassOf(err), Data: data}
-		if write, ok := errors.AsType[*WriteError](err); ok {
-			n.Outcome, n.Hash, n.Endpoint = write.Outcome, write.Hash, write.Endpoint
-		}
-		data = n
+	n := note{Voucher: voucher, Class: ClassOf(err), Data: dataOf(err)}
+	if write, ok := errors.AsType[*WriteError](err); ok {
+		n.Outcome, n.Hash, n.Endpoint = write.Outcome, write.Hash, write.Endpoint
 	}
-	if data != nil {
-		e.Data, _ = json.Marshal(data) // it was decoded from JSON
-	}
+	e.Data, _ = json.Marshal(n) // its Data was decoded from JSON
 	return e
 }
 

@@ -10,7 +10,7 @@ type Plan struct {
 
 // Inspect checks a list and its options as Dial does, and sends nothing.
 func Inspect(urls string, opts ...Option) (Plan, error) {
-	c, err := newRPC(urls, opts)
+	c, err := newRPC(Ethereum, urls, opts)
 	if err != nil {
 		return Plan{}, err
 	}

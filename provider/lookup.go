@@ -10,7 +10,6 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
-	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/provider/internal/settle"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -24,8 +23,17 @@ const maxWitnesses = 8
 // Otherwise it returns Unknown, as a transaction that no endpoint shows can
 // still be mined. The error is nil unless no endpoint could even say "not found",
 // as when all are down.
-func (c *RPC) Lookup(ctx context.Context, hash common.Hash) (Outcome, error) {
-	heard, found := c.find(ctx, hash, c.sent.takerOf(hash))
+func (c *Client) Lookup(ctx context.Context, hash common.Hash) (Outcome, error) {
+	return c.LookupID(ctx, hash.Hex())
+}
+
+// LookupID is [Client.Lookup] for any family. The id is a hash or a signature, as in [WriteError].
+func (c *RPC) LookupID(ctx context.Context, id string) (Outcome, error) {
+	if c.dialect.Find(id) == nil {
+		return Unknown, fmt.Errorf("%.100q is not the id of a transaction of %s", id, c.dialect.Name)
+	}
+	hash := common.HexToHash(id)
+	heard, found := c.find(ctx, id, c.sent.takerOf(hash))
 	switch {
 	case found:
 		c.sent.accepted(hash)
@@ -35,12 +43,12 @@ func (c *RPC) Lookup(ctx context.Context, hash common.Hash) (Outcome, error) {
 	case c.ctx.Err() != nil:
 		return Unknown, ErrClosed
 	}
-	return Unknown, fmt.Errorf("looking up %s: %w", hash, cmp.Or(ctx.Err(), ErrUnavailable))
+	return Unknown, fmt.Errorf("looking up %s: %w", id, cmp.Or(ctx.Err(), ErrUnavailable))
 }
 
 // find reports whether any endpoint gave a clear answer, and whether one has the transaction.
 // It stands apart from the retry budget, and holds no failure against an endpoint.
-func (c *RPC) find(ctx context.Context, hash common.Hash, taker *node) (heard, found bool) {
+func (c *RPC) find(ctx context.Context, id string, taker *node) (heard, found bool) {
 	// The taker is asked even if its failure has just benched it. Then come
 	// the endpoints in service, then any that may have come back.
 	var witnesses []*node
@@ -57,12 +65,13 @@ func (c *RPC) find(ctx context.Context, hash common.Hash, taker *node) (heard, f
 		if c.verify(ctx, n).Class != rotation.OK {
 			return false
 		}
-		a := c.ask(ctx, n, c.dialect.Find, `["`+hash.Hex()+`"]`)
-		if a.Class == rotation.Missing {
-			denied.Store(true)
-		}
-		shown, _ := dialect.Hash(jsonrpc.Field(a.result, "hash"))
-		return a.Class == rotation.OK && shown == hash && hash != common.Hash{}
+		return slices.ContainsFunc(c.dialect.Find(id), func(q dialect.Query[bool]) bool {
+			found, understood, a := query(ctx, c, n, q)
+			if understood || a.Class == rotation.Missing {
+				denied.Store(true)
+			}
+			return found
+		})
 	})
 	return denied.Load(), found
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/internal/wire"
@@ -124,9 +125,13 @@ func (c *RPC) exchange(ctx context.Context, n *node, p parcel) []answer {
 	return answers
 }
 
-// ask is exchange for one read that the client makes for itself.
-func (c *RPC) ask(ctx context.Context, n *node, method, params string) answer {
-	return c.exchange(ctx, n, parcel{requests: []*request{c.newRequest(method, []byte(params))}})[0]
+// query is exchange for one read that the client makes for itself.
+func query[T any](ctx context.Context, c *RPC, n *node, q dialect.Query[T]) (value T, ok bool, a answer) {
+	a = c.exchange(ctx, n, parcel{requests: []*request{c.newRequest(q.Method, []byte(q.Params))}})[0]
+	if a.Class == rotation.OK {
+		value, ok = q.Read(a.result)
+	}
+	return value, ok, a
 }
 
 func (p parcel) encode(firstID uint64) []byte {

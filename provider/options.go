@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -19,7 +21,7 @@ import (
 type Option func(*config) error
 
 type config struct {
-	chain        uint64
+	chain        string
 	maxRetries   int
 	timeouts     Timeouts
 	endpoints    []Endpoint
@@ -111,8 +113,18 @@ func WithEndpoint(e Endpoint) Option {
 // WithChainID names the chain. Without it, the majority of the endpoints decides.
 func WithChainID(id uint64) Option {
 	return func(c *config) error {
-		if c.chain = id; id == 0 {
+		if c.chain = strconv.FormatUint(id, 10); id == 0 {
 			return errors.New("WithChainID: the id must not be 0")
+		}
+		return nil
+	}
+}
+
+// WithNetwork is WithChainID for other families: it takes Solana's genesis hash, or CometBFT's network name.
+func WithNetwork(name string) Option {
+	return func(c *config) error {
+		if c.chain = name; name == "" || text.Clean(name, maxChainName) != name {
+			return fmt.Errorf("WithNetwork: the name must be printable, and of 1 to %d characters", maxChainName)
 		}
 		return nil
 	}
@@ -189,7 +201,7 @@ func WithNetworkCheck(check func(context.Context) error) Option {
 	}
 }
 
-// WithHook adds a function that sees every attempt, change of state and outage.
+// WithHook adds a function that sees every attempt, call, write, change of state and outage.
 // It runs on the path of calls, so it must be quick, and safe for concurrent use.
 // Close and SetEndpoints wait for it, so it may call those only from a new goroutine.
 func WithHook(hook func(context.Context, rotation.Event)) Option {

@@ -67,8 +67,9 @@ func (o Outcome) and(other Outcome) Outcome {
 type WriteError struct {
 	Outcome Outcome
 	Class   Class
-	// Hash and Tx are those of the signed transaction, if the write carried
-	// one. Tx is nil for a type that go-ethereum cannot decode.
+	// ID names the signed transaction, if the write carried one: by its hash, or on Solana by its signature.
+	ID string
+	// Hash and Tx are set on Ethereum only. Tx is nil for a type that go-ethereum cannot decode.
 	Hash common.Hash
 	Tx   *types.Transaction
 	// Endpoint is the name of the last endpoint tried.
@@ -78,8 +79,8 @@ type WriteError struct {
 
 func (e *WriteError) Error() string {
 	what := "write"
-	if e.Hash != (common.Hash{}) {
-		what = "transaction " + e.Hash.Hex()
+	if e.ID != "" {
+		what = "transaction " + e.ID
 	}
 	switch e.Outcome {
 	case NotSent:

@@ -51,6 +51,9 @@ func (e *QuorumError) Error() string {
 }
 
 func (c *RPC) readQuorum(ctx context.Context, p parcel, need int) ([]response, error) {
+	if c.dialect.Header == "" {
+		return p.refuse(fmt.Errorf("WithQuorum: reads of %s cannot be pinned to a block", c.dialect.Name))
+	}
 	if listed := len(c.nodes()); need < 1 || need > listed {
 		return p.refuse(fmt.Errorf("WithQuorum: %d is not between 1 and the %d endpoints", need, listed))
 	}
@@ -112,7 +115,7 @@ func (q *quorum) pin(ctx context.Context, r *request) (*request, uint64, error) 
 
 // commonBlock is the highest block under the tag that the first endpoints to answer all have.
 func (q *quorum) commonBlock(ctx context.Context, tag string) (uint64, error) {
-	r := q.newRequest(q.dialect.Head, []byte("[]"))
+	r := q.newRequest(q.dialect.Head.Method, []byte(q.dialect.Head.Params))
 	if tag != "latest" {
 		r = q.newRequest(q.dialect.Header, []byte(`["`+tag+`",false]`))
 	}

@@ -5,14 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"reflect"
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
 	"github.com/rpcrotor/rpcrotor/internal/text"
@@ -156,17 +153,9 @@ func (e *Endpoint) normalize() (*url.URL, error) {
 	case e.Timeouts.Call != 0 || e.Timeouts.HeavyCall != 0:
 		return nil, errors.New("Timeouts.Call and HeavyCall span endpoints: set them for the whole list")
 	}
-	header := http.Header{}
-	for name, values := range e.Header {
-		if !httpguts.ValidHeaderFieldName(name) {
-			return nil, errors.New("a Header name is invalid")
-		}
-		for _, v := range values {
-			if !httpguts.ValidHeaderFieldValue(v) {
-				return nil, fmt.Errorf("the value of Header %s holds a line break or a control character", name)
-			}
-			header.Add(name, v)
-		}
+	header, err := endpoint.Header(e.Header)
+	if err != nil {
+		return nil, err
 	}
 	e.URL, e.Header = u.String(), header
 	return u, e.Timeouts.validate()

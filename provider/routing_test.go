@@ -94,7 +94,7 @@ func TestRateLimitSpillsOverOrWaits(t *testing.T) {
 	inBubble(t, 2, func(t *testing.T, w world) {
 		limited := provider.WithEndpoint(provider.Endpoint{URL: w.URL(0), RateLimit: 20})
 		expect.Equal(t, "slowest read", slices.Max(traffic(t, w.dial(limited), 10*time.Second)), 0)
-		expect.Between(t, "reads at the limited endpoint", w.Nodes[0].Calls(getBalance), 195, 205)
+		expect.Between(t, "calls at the limited endpoint, checks included", w.Nodes[0].Calls(fakenode.Any), 195, 205)
 
 		start := time.Now()
 		traffic(t, dial(t, w.URL(0), limited, provider.WithDialer(w.Dial)), time.Second)

@@ -11,8 +11,18 @@ import (
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
-// RPC is JSON-RPC over a list of endpoints: the part of a [Client] that has no
-// Ethereum types. It is safe for concurrent use, and meets an outage as a Client does.
+// Family is a family of chains that share an API.
+type Family string
+
+// The families.
+const (
+	Ethereum Family = "ethereum"
+	Solana   Family = "solana"
+	CometBFT Family = "cometbft" // Cosmos chains, such as Fetch.ai
+)
+
+// RPC is JSON-RPC over a list of endpoints, for any [Family]: the part of a
+// [Client] that has no Ethereum types. It is safe for concurrent use, and meets an outage as a Client does.
 type RPC struct {
 	cfg     config
 	dialect *dialect.Dialect
@@ -31,8 +41,9 @@ type RPC struct {
 	listMu     sync.Mutex // one change of the list at a time
 }
 
-func dialRPC(ctx context.Context, urls string, opts []Option) (*RPC, error) {
-	c, err := newRPC(urls, opts)
+// DialRPC is [Dial] for any family. Make raw calls with it, or give [RPC.HTTPClient] to that family's SDK.
+func DialRPC(ctx context.Context, family Family, urls string, opts ...Option) (*RPC, error) {
+	c, err := newRPC(family, urls, opts)
 	if err != nil {
 		return nil, fmt.Errorf("rpcrotor: %w", err)
 	}
@@ -43,17 +54,20 @@ func dialRPC(ctx context.Context, urls string, opts []Option) (*RPC, error) {
 	return c, nil
 }
 
-func newRPC(urls string, opts []Option) (*RPC, error) {
+func newRPC(family Family, urls string, opts []Option) (*RPC, error) {
 	cfg, err := newConfig(opts)
 	if err != nil {
 		return nil, err
 	}
 	c := &RPC{cfg: cfg, sent: newSentWrites(), filters: newFilters()}
-	if c.dialect, err = dialect.Ethereum.WithReads(cfg.reads); err != nil {
+	if c.dialect = dialect.Named(string(family)); c.dialect == nil {
+		return nil, fmt.Errorf("there is no Family %.40q", family)
+	}
+	if c.dialect, err = c.dialect.WithReads(cfg.reads); err != nil {
 		return nil, fmt.Errorf("WithReadMethods: %w", err)
 	}
-	c.chain.id.Store(cfg.chain)
-	c.chain.fixed = cfg.chain != 0
+	c.chain.name.Store(cfg.chain)
+	c.chain.fixed = cfg.chain != ""
 	list, err := c.newRoster(urls, cfg.endpoints, new(roster))
 	if err != nil {
 		return nil, err
@@ -68,11 +82,7 @@ func newRPC(urls string, opts []Option) (*RPC, error) {
 		Logger:       cfg.logger,
 	}
 	if len(cfg.hooks) > 0 {
-		rotorCfg.Hook = func(ctx context.Context, e rotation.Event) {
-			for _, hook := range cfg.hooks {
-				hook(ctx, e)
-			}
-		}
+		rotorCfg.Hook = c.emit
 	}
 	if c.rotor, err = rotation.New(rotorCfg, list.endpoints()); err != nil {
 		return nil, err
@@ -95,6 +105,12 @@ func (c *RPC) Close() {
 	}
 	c.listMu.Unlock()
 	c.background.Wait()
+}
+
+func (c *RPC) emit(ctx context.Context, e rotation.Event) {
+	for _, hook := range c.cfg.hooks {
+		hook(ctx, e)
+	}
 }
 
 // spawn runs f in the background, unless the client is closed.

@@ -13,14 +13,16 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/ethereum/go-ethereum/common/hexutil"
 	"golang.org/x/net/http2"
 
+	"github.com/rpcrotor/rpcrotor/internal/cutconn"
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider"
@@ -31,26 +33,6 @@ var (
 	seed   = flag.Uint64("seed", 1, "the seed of the property tests")
 )
 
-// cutConn breaks once a shared allowance of bytes has been written.
-type cutConn struct {
-	*net.TCPConn
-	allowance *atomic.Int64
-}
-
-func (c cutConn) Write(p []byte) (int, error) {
-	left := c.allowance.Add(-int64(len(p)))
-	if left >= 0 {
-		return c.TCPConn.Write(p)
-	}
-	n, _ := c.TCPConn.Write(p[:max(int64(len(p))+left, 0)])
-	c.allowance.Store(1 << 40)
-	_ = c.Close()
-	return n, io.ErrClosedPipe
-}
-
-// ReadFrom hides the socket's own, which would get around Write.
-func (c cutConn) ReadFrom(r io.Reader) (int64, error) { return io.Copy(struct{ io.Writer }{c}, r) }
-
 // witness stands for a set of endpoints. It notes each write of which any
 // recognisable part arrives, and then treats it as its number says.
 type witness struct {
@@ -60,7 +42,7 @@ type witness struct {
 	answered map[int]bool
 }
 
-var writeMark = regexp.MustCompile(`"0x7f([0-9]{8})`)
+var writeMark = regexp.MustCompile(`"(?:AQAA)?0x7f([0-9]{8})`)
 
 func (s *witness) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	head := make([]byte, 128)
@@ -101,9 +83,11 @@ func (s *witness) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // For the full run: go test ./provider -run TestNoWriteArrivesTwice -writes 10000 -v
 func TestNoWriteArrivesTwice(t *testing.T) {
-	for _, protocol := range []string{"HTTP1", "HTTP2", "WebSocket"} {
-		t.Run(protocol, func(t *testing.T) {
+	for _, name := range []string{"ethereum HTTP1", "ethereum HTTP2", "ethereum WebSocket", "solana HTTP1", "solana HTTP2", "cometbft HTTP1", "cometbft HTTP2"} {
+		t.Run(name, func(t *testing.T) {
+			family, protocol, _ := strings.Cut(name, " ")
 			s := &witness{node: fakenode.New(), arrivals: map[int]int{}, answered: map[int]bool{}}
+			s.node.Speaks = dialect.Named(family)
 			s.node.On("test_write", fakenode.Result("true"))
 			outcomes := make([]provider.Outcome, *writes)
 			var next atomic.Int64
@@ -114,7 +98,7 @@ func TestNoWriteArrivesTwice(t *testing.T) {
 				all = append(all, servers...)
 				workers.Go(func() {
 					for id := int(next.Add(4) - 4); id < len(outcomes); id = int(next.Add(4) - 4) {
-						cutWrites(t, servers, withTLS, id, outcomes[id:min(id+4, len(outcomes))])
+						cutWrites(t, provider.Family(family), servers, withTLS, id, outcomes[id:min(id+4, len(outcomes))])
 					}
 				})
 			}
@@ -148,18 +132,12 @@ func TestNoWriteArrivesTwice(t *testing.T) {
 }
 
 // cutWrites sends a few writes through one client, each cut in a way that its number decides.
-func cutWrites(t *testing.T, servers []*httptest.Server, withTLS provider.Option, first int, outcomes []provider.Outcome) {
+func cutWrites(t *testing.T, family provider.Family, servers []*httptest.Server, withTLS provider.Option, first int, outcomes []provider.Outcome) {
 	var allowance atomic.Int64
-	allowance.Store(1 << 40)
-	c, err := provider.Dial(t.Context(), urlsOf(servers), withTLS, provider.WithFailFast(),
+	allowance.Store(cutconn.Plenty)
+	c, err := provider.DialRPC(t.Context(), family, urlsOf(servers), withTLS, provider.WithFailFast(),
 		provider.WithEndpoint(provider.Endpoint{URL: servers[0].URL, Header: http.Header{"Idempotency-Key": {"invites a replay"}}}),
-		provider.WithDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, address)
-			if err != nil {
-				return nil, err
-			}
-			return cutConn{conn.(*net.TCPConn), &allowance}, nil
-		}))
+		provider.WithDialer(cutconn.Dialer(&allowance)))
 	if err != nil {
 		t.Error(err)
 		return
@@ -168,10 +146,11 @@ func cutWrites(t *testing.T, servers []*httptest.Server, withTLS provider.Option
 	for i := range outcomes {
 		random := rand.New(rand.NewPCG(*seed+1, uint64(first+i)))
 		size := 64 << random.IntN(11)
-		payload := append(hexutil.MustDecode(fmt.Sprintf("0x7f%08d", first+i)), make([]byte, size)...)
-		method, patience := "test_write", 10*time.Second
-		if random.IntN(8) == 0 {
-			method, patience = sendRaw, 100*time.Millisecond // with a lookup
+		payload := fmt.Sprintf("0x7f%08d%s", first+i, strings.Repeat("00", size))
+		method, params, patience := "test_write", provider.Params(`["`+payload+`"]`), 10*time.Second
+		if random.IntN(8) == 0 { // with a lookup
+			method, params = signedWrite(family, payload)
+			patience = 100 * time.Millisecond
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		soon := time.Duration(random.Int64N(1 << random.IntN(24)))
@@ -182,7 +161,7 @@ func cutWrites(t *testing.T, servers []*httptest.Server, withTLS provider.Option
 				f()
 			})
 		}
-		allowance.Store(1 << 40)
+		allowance.Store(cutconn.Plenty)
 		switch random.IntN(6) {
 		case 0:
 			allowance.Store(random.Int64N(300))
@@ -193,7 +172,7 @@ func cutWrites(t *testing.T, servers []*httptest.Server, withTLS provider.Option
 		case 3:
 			meddle(servers[0].CloseClientConnections)
 		}
-		outcomes[i] = provider.OutcomeOf(c.CallContext(ctx, nil, method, hexutil.Bytes(payload)))
+		outcomes[i] = provider.OutcomeOf(c.CallContext(ctx, nil, method, params))
 		meddling.Wait()
 		cancel()
 	}

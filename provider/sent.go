@@ -60,7 +60,7 @@ func newSentWrites() *sentWrites {
 }
 
 func (s *sentWrites) add(signed *dialect.Signed, by *node, outcome Outcome) {
-	if signed == nil || outcome == Rejected {
+	if signed == nil || signed.Hash == (common.Hash{}) || outcome == Rejected {
 		return
 	}
 	t := taking{by: by, at: time.Now()}

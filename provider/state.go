@@ -82,7 +82,7 @@ func (c *Client) bytes(ctx context.Context, method string, args ...any) ([]byte,
 
 // ChainID returns the chain that the client serves. Once that is known, it sends nothing.
 func (c *Client) ChainID(ctx context.Context) (*big.Int, error) {
-	if id := c.chain.id.Load(); id != 0 && c.ctx.Err() == nil && ctx.Err() == nil {
+	if id := c.chain.id(); id != 0 && c.ctx.Err() == nil && ctx.Err() == nil {
 		return new(big.Int).SetUint64(id), nil
 	}
 	return c.price(ctx, "eth_chainId")

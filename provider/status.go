@@ -9,10 +9,14 @@ import (
 
 // Status is a snapshot of a Client. It holds no secret.
 type Status struct {
-	ChainID uint64 // 0 until an endpoint has answered
+	// Network is the chain's id, genesis hash or name, and ChainID the first as a number. Both are zero until an endpoint has answered.
+	Network string
+	ChainID uint64
 	Head    uint64 // the highest block that is believed
 	// BlockTime is the time between blocks lately; 0 until two have been seen.
 	BlockTime time.Duration
+	// RetryBudget is how many retries and hedges all calls together can still make at once.
+	RetryBudget float64
 	// Outage is set while every endpoint is lost.
 	Outage    *rotation.Outage
 	Endpoints []EndpointStatus
@@ -21,7 +25,7 @@ type Status struct {
 // EndpointStatus is a snapshot of one endpoint.
 type EndpointStatus struct {
 	rotation.Status
-	ChainID uint64 // by its own word; 0 if unknown
+	Network string // by its own word; empty if unknown
 	Head    uint64 // the highest block that it is known to have
 	// Stale is set while it is passed over for lagging, or for claiming a head that cannot be true.
 	Stale bool
@@ -29,7 +33,7 @@ type EndpointStatus struct {
 
 // Status returns what the client knows now. It sends nothing.
 func (c *RPC) Status() Status {
-	s := Status{ChainID: c.chain.id.Load(), Head: c.heads.Tip(), BlockTime: c.heads.Pace(), Outage: c.rotor.Outage()}
+	s := Status{Network: c.chain.get(), ChainID: c.chain.id(), RetryBudget: c.rotor.Spare(), Head: c.heads.Tip(), BlockTime: c.heads.Pace(), Outage: c.rotor.Outage()}
 	for _, n := range c.nodes() {
 		health, listed := c.rotor.Status(n)
 		if !listed {
@@ -37,7 +41,7 @@ func (c *RPC) Status() Status {
 		}
 		e := EndpointStatus{Status: health, Head: n.head.Head(), Stale: n.head.Suspect()}
 		if id := n.identity.Load(); id != nil {
-			e.ChainID = id.chain
+			e.Network = id.chain
 		}
 		s.Endpoints = append(s.Endpoints, e)
 	}

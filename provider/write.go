@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 
-	"github.com/ethereum/go-ethereum/common"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
@@ -54,7 +54,7 @@ func (c *RPC) sendOnce(ctx context.Context, p parcel) ([]response, error) {
 		}
 		worst := rotation.Verdict{Class: rotation.OK}
 		for i := range answers {
-			if p.requests[i].checkReceipt(&answers[i]); gravity(answers[i].Class) > gravity(worst.Class) {
+			if c.checkReceipt(p.requests[i], &answers[i]); gravity(answers[i].Class) > gravity(worst.Class) {
 				worst = answers[i].Verdict
 			}
 		}
@@ -71,7 +71,7 @@ func (c *RPC) sendOnce(ctx context.Context, p parcel) ([]response, error) {
 
 // checkChain refuses a parcel that holds a transaction for another chain.
 func (c *RPC) checkChain(p parcel) error {
-	want := c.chain.id.Load()
+	want := c.chain.id()
 	for _, r := range p.requests {
 		if chain := r.signed.Chain(); chain != nil && want != 0 && (!chain.IsUint64() || chain.Uint64() != want) {
 			return fmt.Errorf("%w: transaction %s is signed for chain %d, and the endpoints serve %d", ErrWrongChain, r.signed.Hash, chain, want)
@@ -81,15 +81,19 @@ func (c *RPC) checkChain(p parcel) error {
 }
 
 // checkReceipt holds a success to its word: it must name the transaction that was sent.
-func (r *request) checkReceipt(a *answer) {
-	if r.signed == nil || a.Class != rotation.OK {
+func (c *RPC) checkReceipt(r *request, a *answer) {
+	write := r.method.Write
+	if write == nil || a.Class != rotation.OK {
 		return
 	}
-	named := a.result
-	if r.method.Sync {
-		named = jsonrpc.Field(a.result, "transactionHash")
+	var refusal *jsonrpc.Error
+	if write.Refusal != nil {
+		refusal = write.Refusal(a.result)
 	}
-	if hash, ok := dialect.Hash(named); !ok || hash == (common.Hash{}) || r.signed.Tx != nil && hash != r.signed.Hash {
+	if refusal != nil { // the application's, whose words say nothing of the endpoint
+		j := c.dialect.Classify(dialect.Failure{Status: http.StatusOK, Error: refusal})
+		a.Class, a.Err, a.doubt = rotation.Answer, newNodeError(a.from, refusal, rotation.Answer, nil), j.Class.Final() && j.Doubt
+	} else if r.signed != nil && !r.signed.Is(write.Names(a.result)) {
 		a.Class, a.Err, a.doubt = rotation.Server, errWrongHash, true
 	}
 }
@@ -111,7 +115,7 @@ func (c *RPC) conclude(ctx context.Context, p parcel, answers []answer) ([]respo
 			responses[i] = c.filters.conclude(p.kind(), r, a)
 		case a.doubt && r.signed != nil:
 			lookups.Go(func() error {
-				_, found := c.find(lookupCtx, r.signed.Hash, a.from)
+				_, found := c.find(lookupCtx, r.signed.ID, a.from)
 				responses[i] = c.concludeWrite(r, a, found)
 				return nil
 			})
@@ -158,16 +162,20 @@ func (c *RPC) concludeWrite(r *request, a answer, found bool) response {
 			}
 		}
 		return resultOf(a.result)
-	case outcome == Accepted && r.signed != nil && !r.method.Sync:
-		return resultOf([]byte(`"` + r.signed.Hash.Hex() + `"`))
+	case outcome == Accepted && r.signed != nil && r.method.Write.Result != nil:
+		return resultOf(r.method.Write.Result(r.signed.ID))
 	}
-	return response{err: withCode(r.writeError(outcome, a.Class, a.from, a.Err))}
+	resp := response{err: withCode(r.writeError(outcome, a.Class, a.from, a.Err))}
+	if outcome == Rejected && !jsonrpc.IsNull(a.result) { // a refusal that came as a result
+		resp.result = a.result
+	}
+	return resp
 }
 
 func (r *request) writeError(outcome Outcome, class Class, at *node, err error) *WriteError {
 	e := &WriteError{Outcome: outcome, Class: class, Err: err}
 	if r.signed != nil {
-		e.Hash, e.Tx = r.signed.Hash, r.signed.Tx
+		e.ID, e.Hash, e.Tx = r.signed.ID, r.signed.Hash, r.signed.Tx
 	}
 	if at != nil {
 		e.Endpoint = at.label

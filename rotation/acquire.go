@@ -117,8 +117,8 @@ func (c *run[E, T]) admit(m *member[E], now time.Time) move[E] {
 	switch {
 	case idle && m.health.Load().state == Slow:
 		return move[E]{}
-	case m.limiter != nil && m.limiter.TokensAt(now) < 1:
-		wait = min(time.Duration(float64(time.Second)/m.RateLimit), time.Second)
+	case m.spent(now):
+		wait = min(time.Duration(float64(time.Second)/float64(m.limiter.Limit())), budgetPoll)
 	case last != nil && (before != nil || last.member.health.Load().state == Healthy) &&
 		!c.rotor.budget.take(now, float64(flag(idle))*budgetBurst/2):
 		wait = budgetPoll

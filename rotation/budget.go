@@ -26,15 +26,26 @@ type budget struct {
 func (b *budget) take(now time.Time, reserve float64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.earn(now)
+	if b.spent+1+reserve > budgetBurst {
+		return false
+	}
+	b.spent++
+	return true
+}
+
+func (b *budget) left(now time.Time) float64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.earn(now)
+	return budgetBurst - b.spent
+}
+
+func (b *budget) earn(now time.Time) {
 	earned := budgetPerCall * float64(b.calls.Swap(0))
 	if now.After(b.at) {
 		earned += budgetPerSecond * now.Sub(b.at).Seconds()
 		b.at = now
 	}
 	b.spent = max(0, b.spent-earned)
-	if b.spent+1+reserve > budgetBurst {
-		return false
-	}
-	b.spent++
-	return true
 }

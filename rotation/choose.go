@@ -15,7 +15,7 @@ func fitOf[E comparable](m *member[E], h *health, call *Call[E], rank Rank, trie
 		flag(rank == LastResort || now.Before(h.lacks[call.Kind])),
 		// With no hedge to cover a call, one silence is reason enough to go elsewhere.
 		flag(h.state == Slow || h.silent && call.Mode != Hedge),
-		flag(m.limiter != nil && m.limiter.TokensAt(now) < 1),
+		flag(m.spent(now)),
 		flag(rank != Preferred),
 		m.Tier,
 		flag(sharesFault),

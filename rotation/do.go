@@ -1,9 +1,9 @@
 package rotation
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 )
@@ -21,12 +21,12 @@ import (
 // ErrUnavailable. It returns that at once under FailFast, or when every
 // endpoint has refused its key.
 func Do[E comparable, T any](ctx context.Context, r *Rotor[E], call Call[E], attempt func(context.Context, E) (T, Verdict)) (T, error) {
-	c := &run[E, T]{ctx: ctx, rotor: r, call: call, attempt: attempt, runners: 1}
+	c := &run[E, T]{ctx: ctx, start: time.Now(), rotor: r, call: call, attempt: attempt, runners: 1}
 	c.tries = c.firstTries[:0]
 	c.budget = r.Attempts()
 	deadline, ok := ctx.Deadline()
 	if !ok {
-		deadline = time.Now().Add(r.cfg.Timeout.of(call.Heavy))
+		deadline = c.start.Add(r.cfg.Timeout.of(call.Heavy))
 	}
 	c.deadline = deadline
 	r.budget.calls.Add(1)
@@ -36,26 +36,26 @@ func Do[E comparable, T any](ctx context.Context, r *Rotor[E], call Call[E], att
 	c.loop(false)
 	c.hedges.Wait()
 
-	switch {
-	case c.final != nil:
-		return c.final.value, c.final.err
-	case c.held != nil:
-		return c.held.value, c.held.err
+	end := cmp.Or(c.final, c.held)
+	if end == nil {
+		end = &result[T]{err: c.giveUp(), try: -1}
 	}
-	var none T
-	return none, c.giveUp()
+	if r.cfg.Hook != nil {
+		c.announce(end)
+	}
+	return end.value, end.err
 }
 
 // run is one call. Its runners are the caller's goroutine and one for each
 // hedge. All run the same loop, and the first final verdict ends them all.
 type run[E comparable, T any] struct {
-	rotor    *Rotor[E]
-	call     Call[E]
-	attempt  func(context.Context, E) (T, Verdict)
-	budget   int
-	deadline time.Time
-	ctx      context.Context
-	hedges   sync.WaitGroup
+	rotor           *Rotor[E]
+	call            Call[E]
+	attempt         func(context.Context, E) (T, Verdict)
+	budget          int
+	start, deadline time.Time
+	ctx             context.Context
+	hedges          sync.WaitGroup
 
 	mu         sync.Mutex
 	runners    int
@@ -254,35 +254,4 @@ func (c *run[E, T]) triesOn(m *member[E]) (n int, last *try[E]) {
 		}
 	}
 	return n, last
-}
-
-func (c *run[E, T]) giveUp() *Error {
-	e := &Error{Kind: c.call.Kind, Budget: c.budget, Class: Canceled, Stop: c.ended()}
-	late := errors.Is(e.Stop, context.DeadlineExceeded)
-	if late {
-		e.Class = Timeout
-	}
-	if c.blocked != nil {
-		if c.blocked.verdict.Err != nil {
-			e.Class, e.Cause = c.blocked.verdict.Class, c.blocked.verdict.Err
-		}
-		if e.Stop == nil {
-			e.Stop = ErrUnavailable
-		} else {
-			e.Stop = fmt.Errorf("%w: %w", ErrUnavailable, e.Stop)
-		}
-	}
-	for _, t := range c.tries {
-		a := Attempt{t.member.Name, t.verdict.Class, t.took, t.verdict.Err}
-		if a.Class != Canceled {
-			e.Class, e.Cause = a.Class, a.Err
-		} else if late {
-			a.Class = Timeout
-		}
-		e.Attempts = append(e.Attempts, a)
-	}
-	if c.rotor.ctx.Err() != nil {
-		e.Stop = ErrClosed
-	}
-	return e
 }

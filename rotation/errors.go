@@ -16,12 +16,14 @@ var (
 	errSlow = errors.New("markedly slower than another endpoint")
 )
 
-// Attempt is one entry in the account of a call that gave up.
+// Attempt is one entry in the account of a call.
 type Attempt struct {
 	Endpoint string
 	Class    Class
 	Took     time.Duration
 	Err      error
+	Start    time.Time
+	Hedge    bool
 }
 
 // Error is the error of a call that gave up. It unwraps to Cause and Stop.

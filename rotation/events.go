@@ -13,6 +13,8 @@ type EventType string
 // The types of event.
 const (
 	Attempted    EventType = "attempt"      // an attempt has ended
+	CallEnded    EventType = "call"         // so has a call
+	Wrote        EventType = "write"        // a write has its outcome; the layer above reports this
 	StateChanged EventType = "state"        // an endpoint left service, came back, or fails in a new way
 	OutageBegan  EventType = "outage_began" // every endpoint is lost
 	OutageEnded  EventType = "outage_ended" // one is back
@@ -24,12 +26,16 @@ type Event struct {
 	Endpoint string
 	Class    Class
 	Err      error
-	Took     time.Duration // by the attempt, or by the outage that ended
+	Took     time.Duration // by the attempt, the call, or the outage that ended
 
 	Kind    string // of the call
 	Attempt int    // counted from 1
 	Budget  int    // the attempts that the call may make
 	Hedge   bool
+
+	Attempts []Attempt // of a call that has ended
+	Spare    float64   // what is then left of the budget that all calls share
+	Outcome  string    // of a write
 
 	State  State
 	Outage *Outage

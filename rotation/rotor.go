@@ -70,7 +70,7 @@ type member[E comparable] struct {
 	limiter *rate.Limiter          // nil without a RateLimit
 	health  atomic.Pointer[health] // written under Rotor.mu
 
-	attempts, failures atomic.Uint64
+	attempts, failures, limited atomic.Uint64
 
 	// Guarded by Rotor.mu.
 	checks   [persistence]time.Duration // the latest round trips of checks, newest first
@@ -159,12 +159,35 @@ func (r *Rotor[E]) Replace(endpoints []Endpoint[E]) error {
 func newMember[E comparable](e Endpoint[E]) *member[E] {
 	m := &member[E]{Endpoint: e}
 	if e.RateLimit > 0 {
-		// A tenth of a second's worth, so that no second goes far over the limit.
-		m.limiter = rate.NewLimiter(rate.Limit(e.RateLimit), int(min(e.RateLimit/10, 1e6))+1)
+		m.limiter = rate.NewLimiter(rate.Limit(e.RateLimit), burstOf(e.RateLimit))
 	}
 	m.health.Store(&health{state: Healthy, since: time.Now()})
 	return m
 }
+
+// burstOf is a tenth of a second's worth, so that no second goes far over the limit.
+func burstOf(perSecond float64) int { return int(min(perSecond/10, 1e6)) + 1 }
+
+// SetRate lowers an endpoint's RateLimit for now, or puts it back. It does nothing to one that has none.
+func (r *Rotor[E]) SetRate(target E, perSecond float64) {
+	if m := r.member(target); m != nil && m.limiter != nil && perSecond > 0 {
+		perSecond = min(perSecond, m.RateLimit)
+		m.limiter.SetLimit(rate.Limit(perSecond))
+		m.limiter.SetBurst(burstOf(perSecond))
+	}
+}
+
+// spent reports that the endpoint's rate limit allows no attempt now.
+func (m *member[E]) spent(now time.Time) bool {
+	if m.limiter == nil || m.limiter.TokensAt(now) >= 1 {
+		return false
+	}
+	m.limited.Add(1)
+	return true
+}
+
+// Spare is what is left of the budget that all calls share for retries and hedges.
+func (r *Rotor[E]) Spare() float64 { return r.budget.left(time.Now()) }
 
 // Close fails waiting and later calls with ErrClosed, and ends the probes.
 func (r *Rotor[E]) Close() {

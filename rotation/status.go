@@ -16,6 +16,8 @@ type Status struct {
 	Latency time.Duration
 	// Attempts counts those of calls, and Failures the ones held against it.
 	Attempts, Failures uint64
+	// Limited rises while calls find its RateLimit used up.
+	Limited uint64
 }
 
 // Status returns a snapshot of an endpoint; ok is false if it is not on the list.
@@ -29,7 +31,7 @@ func (r *Rotor[E]) Status(target E) (s Status, ok bool) {
 	h := m.health.Load()
 	s = Status{
 		Name: m.Name, Domain: m.Domain, State: h.state, Since: h.since, Latency: m.checks[0],
-		Attempts: m.attempts.Load(), Failures: m.failures.Load(),
+		Attempts: m.attempts.Load(), Failures: m.failures.Load(), Limited: m.limited.Load(),
 	}
 	if h.verdict.Err != nil {
 		s.Class, s.Reason, s.Until = h.verdict.Class, h.verdict.Err.Error(), h.until

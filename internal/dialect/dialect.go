@@ -6,19 +6,78 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 )
 
 // Dialect describes one family of chains.
 type Dialect struct {
-	methods map[string]*Method
-	rules   []rule
+	Name       string
+	methods    map[string]*Method
+	rules      []rule
+	privileged *regexp.Regexp
 
-	// Identity and Head are the methods that name an endpoint's chain and its newest block.
-	Identity, Head string
-	// Header fetches a block by its number or tag.
+	// Identity and Head ask an endpoint for its chain and its newest block, and HeadTime when that was made.
+	Identity Query[string]
+	Head     Query[uint64]
+	HeadTime func(head uint64) Query[time.Time]
+	// Find gives the reads that can show a write to have arrived, or none if the id cannot be one.
+	Find func(id string) []Query[bool]
+	// Header fetches a block by its number or tag. Without it, reads cannot be pinned to a block.
 	Header string
-	// Find looks up a write by its hash.
-	Find string
+}
+
+// All lists the dialects, in the order in which to try them on an unknown endpoint.
+var All = []*Dialect{Ethereum, Solana, CometBFT}
+
+// Named returns the dialect of that name, or nil.
+func Named(name string) *Dialect {
+	if i := slices.IndexFunc(All, func(d *Dialect) bool { return d.Name == name }); i >= 0 {
+		return All[i]
+	}
+	return nil
+}
+
+// Of returns the dialect that lists a method, or nil.
+func Of(method string) *Dialect {
+	if i := slices.IndexFunc(All, func(d *Dialect) bool { return d.methods[method] != nil }); i >= 0 {
+		return All[i]
+	}
+	return nil
+}
+
+// Privileged reports a method that signs with a node's keys, or administers it.
+func (d *Dialect) Privileged(name string) bool {
+	m, _ := d.Method(name)
+	return m.Access == Write && d.privileged.MatchString(name)
+}
+
+var subscribing = regexp.MustCompile(`^(eth_(un)?subscribe|[a-zA-Z]+(S|Uns)ubscribe|(un)?subscribe(_all)?)$`)
+
+// Subscribes reports a method that needs a WebSocket of the caller's own.
+func (*Dialect) Subscribes(name string) bool {
+	return strings.Contains(name, "ubscribe") && subscribing.MatchString(name)
+}
+
+// Query is a read that the client makes for itself, and the way to understand its result.
+type Query[T any] struct {
+	Method, Params string
+	Read           func(result []byte) (T, bool)
+}
+
+// table turns rows, each with the names that share it, into a method table.
+func table(rows map[*Method]string) map[string]*Method {
+	methods := map[string]*Method{}
+	for row, names := range rows {
+		for name := range strings.FieldsSeq(names) {
+			methods[name] = row
+		}
+	}
+	return methods
 }
 
 // Access says how freely a method may be sent.
@@ -53,6 +112,10 @@ type Method struct {
 	Null  Null
 	// Block is the position of the block parameter, counted from 1, or 0.
 	Block int
+	// Named is that parameter's name, where they can go by name.
+	Named string
+	// Decimal says that it is written in decimal, with 0 for the newest.
+	Decimal bool
 	// Range says that this parameter is a log filter, with a range of blocks.
 	Range bool
 	// Splits says that its results for the parts of a range, one after another, are its result for the whole.
@@ -67,11 +130,23 @@ type Method struct {
 	ByHash bool
 	// Nonce says that it gives the next nonce of the account in its first parameter.
 	Nonce bool
-	// Signed says that its first parameter is a signed transaction.
-	Signed bool
-	// Sync says that it waits for the receipt, and returns that.
-	Sync bool
+	// Write is set if it carries a signed transaction.
+	Write *Writing
 }
+
+// Writing describes a method that carries a signed transaction.
+type Writing struct {
+	// Signed reads the transaction, and returns nil if there is none.
+	Signed func(params []byte) *Signed
+	// Names finds the transaction's id in a result.
+	Names func(result []byte) string
+	// Result makes the result of a send that is known to have arrived. A method that waits for the block has none.
+	Result func(id string) []byte
+	// Refusal, if set, finds a refusal that comes as a result.
+	Refusal func(result []byte) *jsonrpc.Error
+}
+
+func quoted(id string) []byte { return []byte(`"` + id + `"`) }
 
 var unlisted = &Method{Access: Write}
 

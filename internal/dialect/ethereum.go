@@ -1,6 +1,10 @@
 package dialect
 
 import (
+	"regexp"
+	"strconv"
+	"time"
+
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
@@ -8,12 +12,39 @@ import (
 
 // Ethereum is the dialect of Ethereum and the chains that share its API.
 var Ethereum = &Dialect{
-	methods:  ethereumMethods,
-	rules:    ethereumRules,
-	Identity: "eth_chainId",
-	Head:     "eth_blockNumber",
-	Header:   "eth_getBlockByNumber",
-	Find:     "eth_getTransactionByHash",
+	Name:    "ethereum",
+	methods: ethereumMethods,
+	rules:   ethereumRules,
+	privileged: regexp.MustCompile(`(?i)^\s*((admin|personal|account|miner|engine|debug|txpool|clique|istanbul|ibft|qbft|raft|les|perm|priv|plugins|parity|signer|secretstore|` +
+		`evm|dev|test|testing|anvil|hardhat|ganache|tenderly|wallet|sequencer|opp2p|arbdebug)[_.]|eth_(sign|send(unsigned)?transaction|resend|submit|decrypt))`),
+
+	Identity: Query[string]{"eth_chainId", "[]", func(result []byte) (string, bool) {
+		id, _ := Quantity(result)
+		return strconv.FormatUint(id, 10), id != 0
+	}},
+	Head: Query[uint64]{"eth_blockNumber", "[]", Quantity},
+	HeadTime: func(uint64) Query[time.Time] {
+		return Query[time.Time]{"eth_getBlockByNumber", `["latest",false]`, func(result []byte) (time.Time, bool) {
+			return unixTime(Quantity(jsonrpc.Field(result, "timestamp")))
+		}}
+	},
+	Find: func(id string) []Query[bool] {
+		hash, ok := Hash(quoted(id))
+		if !ok {
+			return nil
+		}
+		return []Query[bool]{{"eth_getTransactionByHash", `["` + hash.Hex() + `"]`, func(result []byte) (found, ok bool) {
+			return hashID(jsonrpc.Field(result, "hash")) == hash.Hex(), true
+		}}}
+	},
+	Header: "eth_getBlockByNumber",
+}
+
+func hashID(value []byte) string {
+	if hash, _ := Hash(value); hash != (common.Hash{}) {
+		return hash.Hex()
+	}
+	return ""
 }
 
 var (
@@ -27,6 +58,7 @@ var (
 	filter   = &Method{Access: FilterNew, Null: NullIsFault}
 	account  = &Method{Access: Read, Cheap: true, Block: 2, State: true, Null: NullIsFault}
 	stateAt2 = &Method{Access: Read, Block: 2, State: true, Null: NullIsFault}
+	send     = &Method{Write: &Writing{Signed: ethereumSigned, Names: hashID, Result: quoted}}
 	traceAt2 = &Method{Access: Read, Heavy: true, Block: 2, State: true}
 )
 
@@ -127,9 +159,9 @@ var ethereumMethods = map[string]*Method{
 	"eth_getFilterLogs":               {Access: FilterUse, Heavy: true},
 	"eth_uninstallFilter":             {Access: FilterUse},
 
-	"eth_sendRawTransaction":            {Signed: true},
-	"eth_sendRawTransactionConditional": {Signed: true},
-	"eth_sendRawTransactionSync":        {Signed: true, Sync: true, Heavy: true, Shows: minedShows},
+	"eth_sendRawTransaction":            send,
+	"eth_sendRawTransactionConditional": send,
+	"eth_sendRawTransactionSync":        {Heavy: true, Shows: minedShows, Write: &Writing{Signed: ethereumSigned, Names: receiptNames}},
 	"eth_sendTransaction":               {Null: NullIsFault},
 }
 
@@ -145,3 +177,5 @@ func sealedNumber(result []byte, hash, number string) (uint64, bool) {
 	}
 	return Quantity(jsonrpc.Field(result, number))
 }
+
+func receiptNames(result []byte) string { return hashID(jsonrpc.Field(result, "transactionHash")) }

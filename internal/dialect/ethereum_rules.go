@@ -107,6 +107,12 @@ var ethereumRules = []rule{
 	{class: rotation.Answer, codes: []int{3, -32602}, words: words(`invalid (params|parameters?|arguments?)`, `vm execution error`), only: noRefusalStatus},
 }
 
+// vendorRules are those that are about the way to a node, and so hold for every family.
+var vendorRules = slices.DeleteFunc(slices.Clone(ethereumRules), func(r rule) bool {
+	ofTheChain := []rotation.Class{rotation.Answer, rotation.AlreadyKnown, rotation.Pruned, rotation.Behind}
+	return slices.Contains(ofTheChain, r.class) && !slices.Contains(r.codes, -32602)
+})
+
 var (
 	badRange = words(`invalid block range`, `from ?block .{0,30}(greater|larger|after|>)`)
 	heightIs = regexp.MustCompile(`height is (\d+) but requested was (\d+)`)

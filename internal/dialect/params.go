@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
@@ -51,12 +52,26 @@ func (m *Method) Target(params []byte) Target {
 	case m.Block == 0:
 		return Target{}
 	}
+	if m.Decimal {
+		if n, _ := Decimal(param(params, m.Block, m.Named)); n > 0 {
+			return Target{At: AtNumber, Number: n, First: n, Numbered: true}
+		}
+		return Target{At: AtLatest}
+	}
 	if !m.Range {
 		return targetOf(jsonrpc.Param(params, m.Block-1))
 	}
 	from, to := m.Ends(params)
 	to.First, to.Numbered = from.First, from.Numbered
 	return to
+}
+
+// param finds a parameter by its position, counted from 1, or by its name.
+func param(params []byte, position int, name string) []byte {
+	if jsontext.Value(params).Kind() == '{' {
+		return jsonrpc.Field(params, name)
+	}
+	return jsonrpc.Param(params, position-1)
 }
 
 // Ends finds the first and last block of a range.
@@ -129,6 +144,19 @@ func Quantity(value []byte) (uint64, bool) {
 	return n, ok && err == nil
 }
 
+// Decimal reads a decimal number, in quotes or not.
+func Decimal(value []byte) (uint64, bool) {
+	n, err := strconv.ParseUint(strings.Trim(string(value), `"`), 10, 63)
+	if err != nil {
+		return 0, false
+	}
+	return n, true
+}
+
+func unixTime(seconds uint64, ok bool) (time.Time, bool) {
+	return time.Unix(int64(seconds), 0), ok && seconds > 0 && seconds < 1<<40
+}
+
 // Hash reads a hash.
 func Hash(value []byte) (h common.Hash, ok bool) {
 	if h.UnmarshalJSON(value) != nil {
@@ -139,6 +167,8 @@ func Hash(value []byte) (h common.Hash, ok bool) {
 
 // Signed is a signed transaction on its way out.
 type Signed struct {
+	// ID is its hash or signature, as its chain writes it. The rest is for Ethereum only.
+	ID   string
 	Hash common.Hash
 	// Tx is nil for a type that go-ethereum does not know. Hash is then the
 	// usual one, which that chain may not use.
@@ -147,14 +177,28 @@ type Signed struct {
 
 // SignedIn reads the transaction that a write carries, if it carries one.
 func (m *Method) SignedIn(params []byte) *Signed {
+	if m.Write == nil {
+		return nil
+	}
+	return m.Write.Signed(params)
+}
+
+func ethereumSigned(params []byte) *Signed {
 	var raw hexutil.Bytes
-	if !m.Signed || raw.UnmarshalJSON(jsonrpc.Param(params, 0)) != nil || len(raw) == 0 {
+	if raw.UnmarshalJSON(jsonrpc.Param(params, 0)) != nil || len(raw) == 0 {
 		return nil
 	}
 	if tx := new(types.Transaction); tx.UnmarshalBinary(raw) == nil {
-		return &Signed{Hash: tx.Hash(), Tx: tx}
+		return &Signed{ID: tx.Hash().Hex(), Hash: tx.Hash(), Tx: tx}
 	}
-	return &Signed{Hash: crypto.Keccak256Hash(raw)}
+	hash := crypto.Keccak256Hash(raw)
+	return &Signed{ID: hash.Hex(), Hash: hash}
+}
+
+// Is reports whether an id that a node gave can be this transaction's.
+func (s *Signed) Is(id string) bool {
+	foreign := s.Tx == nil && s.Hash != common.Hash{}
+	return id == s.ID || id != "" && foreign
 }
 
 // Chain is the chain that the transaction was signed for, or nil if it names none.

@@ -4,6 +4,7 @@ package fakenode
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,8 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
@@ -24,11 +23,13 @@ import (
 type Node struct {
 	Chain atomic.Uint64
 	Head  atomic.Uint64
+	// Speaks is its family. Set it before the first request.
+	Speaks *dialect.Dialect
 
 	mu      sync.Mutex
 	scripts map[string]Script
 	calls   map[string]int
-	pool    map[common.Hash]bool
+	pool    map[string]bool
 }
 
 // Script answers a request in the node's place.
@@ -47,7 +48,7 @@ const Any = "*"
 
 // New returns a node of chain 1337 at block 100.
 func New() *Node {
-	n := &Node{scripts: map[string]Script{}, calls: map[string]int{}, pool: map[common.Hash]bool{}}
+	n := &Node{Speaks: dialect.Ethereum, scripts: map[string]Script{}, calls: map[string]int{}, pool: map[string]bool{}}
 	n.Chain.Store(1337)
 	n.Head.Store(100)
 	return n
@@ -120,7 +121,10 @@ func (r *Request) Send(w http.ResponseWriter, replies []string) {
 }
 
 func (n *Node) result(call jsonrpc.Call) string {
-	m, _ := dialect.Ethereum.Method(call.Method)
+	m, listed := n.Speaks.Method(call.Method)
+	if !listed {
+		return ""
+	}
 	head, first := n.Head.Load(), jsonrpc.Param(call.Params, 0)
 	if at := m.Target(call.Params); at.At == dialect.AtNumber && at.Number <= head {
 		head = at.Number
@@ -139,12 +143,12 @@ func (n *Node) result(call jsonrpc.Call) string {
 	case "eth_getBalance":
 		account := strings.TrimPrefix(jsonrpc.String(first), "0x")
 		return `"0x` + strings.TrimLeft(fmt.Sprintf("%s%016x", account[max(len(account)-16, 0):], head), "0") + `"`
-	case "eth_sendRawTransaction":
-		hash := m.SignedIn(call.Params).Hash
-		n.pool[hash] = true
-		return `"` + hash.Hex() + `"`
+	case "eth_sendRawTransaction", "sendTransaction", "broadcast_tx_sync":
+		id := m.SignedIn(call.Params).ID
+		n.pool[id] = true
+		return string(m.Write.Result(id))
 	case "eth_getTransactionByHash":
-		if hash, _ := dialect.Hash(first); n.pool[hash] {
+		if hash, _ := dialect.Hash(first); n.pool[hash.Hex()] {
 			return `{"blockHash":null,"hash":"` + hash.Hex() + `"}`
 		}
 		return "null"
@@ -152,6 +156,39 @@ func (n *Node) result(call jsonrpc.Call) string {
 		return "null"
 	case "eth_getLogs":
 		return "[]"
+	}
+	return n.foreign(call, head)
+}
+
+// foreign answers as Solana and CometBFT do. The caller holds mu.
+func (n *Node) foreign(call jsonrpc.Call, head uint64) string {
+	switch call.Method {
+	case "getGenesisHash":
+		return fmt.Sprintf(`"Genesis%037d"`, n.Chain.Load())
+	case "getSlot":
+		return fmt.Sprint(head)
+	case "getBalance":
+		return fmt.Sprintf(`{"context":{"slot":%d},"value":%[1]d}`, head)
+	case "getVersion":
+		return `{"solana-core":"3.1.0"}`
+	case "getSignatureStatuses":
+		if n.pool[jsonrpc.String(jsonrpc.Param(jsonrpc.Param(call.Params, 0), 0))] {
+			return fmt.Sprintf(`{"context":{"slot":%d},"value":[{"slot":%[1]d,"err":null}]}`, head)
+		}
+		return fmt.Sprintf(`{"context":{"slot":%d},"value":[null]}`, head)
+	case "status":
+		return fmt.Sprintf(`{"node_info":{"network":"net-%d","version":"0.38.21"},"sync_info":{"latest_block_height":"%d"}}`, n.Chain.Load(), head)
+	case "commit":
+		return fmt.Sprintf(`{"signed_header":{"header":{"height":"%d","time":%q},"commit":{"block_id":{"hash":"%[1]X"}}}}`, head, time.Now().Format(time.RFC3339))
+	case "abci_query":
+		return fmt.Sprintf(`{"response":{"height":"%d"}}`, head)
+	case "tx":
+		hash, _ := base64.StdEncoding.DecodeString(jsonrpc.String(jsonrpc.Field(call.Params, "hash")))
+		if id := fmt.Sprintf("%X", hash); n.pool[id] {
+			return `{"hash":"` + id + `"}`
+		}
+	case "unconfirmed_txs":
+		return `{"txs":[]}`
 	}
 	return ""
 }

@@ -79,29 +79,38 @@ func (h *HTTP) Exchange(ctx context.Context, r Request) (Response, rotation.Verd
 
 // read uses a pooled connection.
 func (h *HTTP) read(ctx context.Context, r Request) (Response, rotation.Verdict) {
-	var used atomic.Pointer[conn]
-	var heard atomic.Uint64
-	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
-		c := underlying(info.Conn)
-		c.idle.Store(false)
-		heard.Store(c.reads.Load())
-		used.Store(c)
-	}}
-	req := h.newRequest(httptrace.WithClientTrace(ctx, trace), io.NopCloser(bytes.NewReader(r.Body)), len(r.Body))
-	transport, start := h.transport.Load(), time.Now()
-	resp, err := transport.RoundTrip(req)
-	c := used.Load()
+	resp, c, err := h.pooled(ctx, func(ctx context.Context) *http.Request {
+		return h.newRequest(ctx, io.NopCloser(bytes.NewReader(r.Body)), len(r.Body))
+	})
 	if c == nil {
 		return Response{}, h.conns.connectFailure(ctx, err)
 	}
-	reply, v := h.receive(ctx, c, resp, err, r)
+	return h.receive(ctx, c, resp, err, r)
+}
+
+// pooled makes a round trip, and returns the connection that it used, if it got one.
+func (h *HTTP) pooled(ctx context.Context, request func(context.Context) *http.Request) (*http.Response, *conn, error) {
+	var got struct {
+		trace httptrace.ClientTrace
+		conn  atomic.Pointer[conn]
+		heard atomic.Uint64
+	}
+	got.trace.GotConn = func(info httptrace.GotConnInfo) {
+		c := underlying(info.Conn)
+		c.idle.Store(false)
+		got.heard.Store(c.reads.Load())
+		got.conn.Store(c)
+	}
+	transport, start := h.transport.Load(), time.Now()
+	resp, err := transport.RoundTrip(request(httptrace.WithClientTrace(ctx, &got.trace)))
+	c := got.conn.Load()
 	// HTTP/2 would go on using a connection that has gone silent. A new pool
 	// leaves that one to the calls still on it, which may only be slow.
-	if v.Class == rotation.Timeout && c.reads.Load() == heard.Load() && time.Since(start) >= h.cfg.ConnectTimeout &&
+	if err != nil && ctx.Err() != nil && c != nil && c.reads.Load() == got.heard.Load() && time.Since(start) >= h.cfg.ConnectTimeout &&
 		h.transport.CompareAndSwap(transport, transport.Clone()) {
 		transport.CloseIdleConnections()
 	}
-	return reply, v
+	return resp, c, err
 }
 
 // write uses a line, and a body that can prove that it never left.
@@ -140,5 +149,5 @@ func (h *HTTP) receive(ctx context.Context, c *conn, resp *http.Response, err er
 		return Response{}, h.conns.exchangeFailure(ctx, rotation.Server, fmt.Errorf("reading the reply: %w", err))
 	}
 	c.idle.Store(!resp.Close)
-	return Response{Status: resp.StatusCode, RetryAfter: retryAfter(resp.Header), Body: body}, rotation.Verdict{Class: rotation.OK}
+	return Response{Status: resp.StatusCode, RetryAfter: RetryAfter(resp.Header), Body: body}, rotation.Verdict{Class: rotation.OK}
 }

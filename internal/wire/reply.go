@@ -71,7 +71,8 @@ func readAll(resp *http.Response, limit int64, lend bool) ([]byte, error) {
 	return buffer.Bytes(), err
 }
 
-func retryAfter(header http.Header) time.Duration {
+// RetryAfter reads the header of that name.
+func RetryAfter(header http.Header) time.Duration {
 	value := header.Get("Retry-After")
 	if value == "" {
 		return 0

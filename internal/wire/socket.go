@@ -64,7 +64,7 @@ func (s *Socket) run(l *link) {
 	conn, resp, err := s.dialer.DialContext(s.conns.ctx, target.String(), s.cfg.header()) //nolint:bodyclose // it is in memory
 	if errors.Is(err, websocket.ErrBadHandshake) {
 		body, _ := io.ReadAll(resp.Body)
-		l.refusal = &Response{Status: resp.StatusCode, RetryAfter: retryAfter(resp.Header), Body: body, NotSent: true}
+		l.refusal = &Response{Status: resp.StatusCode, RetryAfter: RetryAfter(resp.Header), Body: body, NotSent: true}
 	}
 	if err == nil {
 		conn.SetReadLimit(s.cfg.MaxReply)

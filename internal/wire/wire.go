@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/base64"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -73,6 +74,12 @@ type Response struct {
 
 func (cfg Config) header() http.Header {
 	header := http.Header{"User-Agent": {"rpcrotor"}}
+	maps.Copy(header, cfg.credentials())
+	return header
+}
+
+func (cfg Config) credentials() http.Header {
+	header := http.Header{}
 	if user := cfg.URL.User; user != nil {
 		password, _ := user.Password()
 		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
