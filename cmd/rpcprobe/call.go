@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ethereum/go-ethereum/rpc"
 	"github.com/urfave/cli/v3"
@@ -15,6 +17,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/input"
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/probe"
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/render"
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -39,15 +42,23 @@ func callAction(ctx context.Context, cmd *cli.Command) error {
 	if len(words) == 0 || strings.ContainsAny(words[0], "/. ") {
 		return errors.New("call needs a METHOD first, such as eth_blockNumber; give a file of URLs with --file")
 	}
-	params, err := input.Params(words[1:])
-	if err != nil {
-		return err
-	}
 	chains, err := chainsOf(cmd, sources)
 	if err != nil {
 		return err
 	} else if len(chains) > 1 {
 		return errors.New("the file has several chains: pick one with --chain")
+	}
+	list := probe.Open(chains[0])
+	defer list.Close()
+	var family provider.Family
+	if d := dialect.Of(words[0]); d != nil && chains[0].Family == "" {
+		family = provider.Family(d.Name)
+	} else {
+		family = cmp.Or(list.Family(ctx, time.Second), provider.Ethereum)
+	}
+	params, err := input.Params(words[1:], family)
+	if err != nil {
+		return err
 	}
 	if cmd.IsSet("timeout") {
 		var cancel context.CancelFunc
@@ -58,15 +69,15 @@ func callAction(ctx context.Context, cmd *cli.Command) error {
 	if cmd.Bool("verbose") {
 		cfg.Options = append(cfg.Options, provider.WithHook(showEvent))
 	}
-	client, err := cfg.Dial(ctx)
+	client, err := cfg.DialRPC(ctx, family)
 	if err != nil {
-		complain(errors.New(strings.NewReplacer("rpcrotor: ", "", "WithChainID", "--chain-id").Replace(err.Error())))
+		complain(asFlags(err))
 		return exit(probe.StatusUnusable)
 	}
 	defer client.Close()
 
 	var result json.RawMessage
-	redact := probe.Open(chains[0]).Redact
+	redact := list.Redact
 	if err := client.CallContext(ctx, &result, words[0], params...); err != nil {
 		return callFailed(err, redact)
 	}
@@ -103,7 +114,7 @@ func showEvent(_ context.Context, e rotation.Event) {
 		line = fmt.Sprintf("%s is now %s", e.Endpoint, e.State)
 	case rotation.OutageBegan:
 		line = fmt.Sprintf("every endpoint is down (%s)", e.Outage.Cause)
-	case rotation.OutageEnded:
+	default:
 		return
 	}
 	if e.Err != nil && e.Class != rotation.Canceled {

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"runtime/debug"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -21,7 +22,9 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/input"
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/render"
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/text"
+	"github.com/rpcrotor/rpcrotor/provider"
 )
 
 // Exit codes. Those below exitUsage are the values of probe.Status.
@@ -42,6 +45,8 @@ const shortHelp = `rpcprobe tells which RPC URLs to trust, and why.
   rpcprobe watch agent.yaml                          a live view
   rpcprobe call eth_getBalance 0xADDRESS latest      one call, with failover
   rpcprobe tx 0xHASH                                 who knows a transaction
+  rpcprobe outbox agent.db                           what is queued or stuck
+  rpcprobe serve agent.yaml                          one local URL for all
 
 URLs come from arguments, a list file, a ledgerconn YAML file, standard
 input (-) or RPC_URLS. For more: rpcprobe --help
@@ -74,11 +79,19 @@ func run() int {
 
 func complain(err error) { fmt.Fprintln(os.Stderr, "rpcprobe:", text.Clean(err.Error(), 2000)) }
 
+// asFlags names the flag where the library's error names its option.
+func asFlags(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(strings.NewReplacer("rpcrotor: ", "", "WithChainID", "--chain-id", "WithNetwork", "--chain-id").Replace(err.Error()))
+}
+
 func usageError(_ context.Context, _ *cli.Command, err error, _ bool) error {
 	return fmt.Errorf("%s (see --help)", anyURL.ReplaceAllString(err.Error(), "[a URL]"))
 }
 
-func positive[T int | uint64 | time.Duration](value T) error {
+func positive[T int | time.Duration](value T) error {
 	if value <= 0 {
 		return errors.New("it must be positive")
 	}
@@ -101,14 +114,20 @@ func command() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "file", Aliases: []string{"f"}, Usage: "read URLs from a list or YAML `FILE`", TakesFile: true},
 			&cli.StringFlag{Name: "chain", Usage: "use only this `NAME`d chain of the YAML file"},
-			&cli.Uint64Flag{Name: "chain-id", Usage: "the chain's `ID`", DefaultText: "the majority's", Validator: positive[uint64]},
+			&cli.StringFlag{Name: "chain-id", Usage: "the chain's `ID` or network name", DefaultText: "the majority's"},
+			&cli.StringFlag{Name: "family", Usage: "`NAME`: ethereum, solana or cometbft", DefaultText: "detected", Validator: func(name string) error {
+				if dialect.Named(strings.ToLower(name)) == nil {
+					return errors.New("it must be ethereum, solana or cometbft")
+				}
+				return nil
+			}},
 			&cli.DurationFlag{Name: "timeout", Usage: "the `TIME` that a probe may take", Value: 5 * time.Second, Validator: positive[time.Duration]},
 			&cli.BoolFlag{Name: "json", Usage: "print JSON"},
 			&cli.BoolFlag{Name: "deep", Usage: "also learn what each endpoint serves", Local: true},
 			&cli.IntFlag{Name: "min-healthy", Usage: "exit 0 with `N` healthy endpoints, and 2 with fewer", HideDefault: true, Local: true, Validator: positive[int]},
 		},
 		Action:                probeAction,
-		Commands:              []*cli.Command{watchCommand(), callCommand(), txCommand()},
+		Commands:              []*cli.Command{watchCommand(), callCommand(), txCommand(), outboxCommand(), serveCommand()},
 		HideHelpCommand:       true,
 		EnableShellCompletion: true,
 		ExitErrHandler:        func(context.Context, *cli.Command, error) {},
@@ -126,7 +145,7 @@ func chainsOf(cmd *cli.Command, sources []string) ([]input.Chain, error) {
 		sources = append(sources, cmd.String("file"))
 	}
 	return input.Request{
-		Sources: sources, Stdin: os.Stdin, Chain: cmd.String("chain"), ChainID: cmd.Uint64("chain-id"),
+		Sources: sources, Stdin: os.Stdin, Chain: cmd.String("chain"), ChainID: cmd.String("chain-id"), Family: provider.Family(strings.ToLower(cmd.String("family"))),
 	}.Chains()
 }
 

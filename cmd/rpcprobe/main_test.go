@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -17,8 +18,12 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -29,6 +34,8 @@ import (
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
+	"github.com/rpcrotor/rpcrotor/ledgerconn"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
 )
 
@@ -39,11 +46,13 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Values["world"] = &world{endpoints: map[string]*providertest.Endpoint{}}
-			return nil
+			fixture, err := filepath.Abs("../../ledgerconn/outbox/testdata/v1.db.gz")
+			env.Setenv("FIXTURE", fixture)
+			return err
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"chain": inWorld((*world).start), "fault": inWorld((*world).fault), "mine": inWorld((*world).mine), "fake": inWorld((*world).fake),
-			"pay": inWorld((*world).pay), "writes": inWorld((*world).writes), "exits": exits, "await": await,
+			"pay": inWorld((*world).pay), "writes": inWorld((*world).writes), "exits": exits, "await": await, "fetch": fetch, "hold": hold,
 		},
 	})
 }
@@ -77,11 +86,22 @@ func (w *world) start(ts *testscript.TestScript, names []string) {
 }
 
 // fault NAME KIND
-func (w *world) fault(_ *testscript.TestScript, args []string) {
+func (w *world) fault(ts *testscript.TestScript, args []string) {
 	w.endpoints[args[0]].Set(map[string]providertest.Fault{
 		"down": providertest.Down(), "hang": providertest.Hang(), "lag": providertest.Lag(), "html": providertest.HTMLPage(),
 		"slow": providertest.Slow(150 * time.Millisecond), "lose": providertest.LoseWriteReplies(),
 		"key": providertest.Reply(401, "invalid key /v2/SECRETKEY"), "quota": providertest.Reply(402, "pay up"),
+		// A request ends the process that the script started and named in its file "pid", and is answered after that.
+		"sigterm": providertest.Wrap(func(next http.Handler) http.Handler {
+			process, err := os.FindProcess(number(ts, strings.TrimSpace(ts.ReadFile("pid"))))
+			ts.Check(err)
+			signal := sync.OnceValue(func() error { return process.Signal(syscall.SIGTERM) })
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				_ = signal()
+				<-time.After(200 * time.Millisecond)
+				next.ServeHTTP(w, r)
+			})
+		}),
 		"flaky":     providertest.Sometimes(0.3, 1, providertest.Reply(502, "")),
 		"throttled": providertest.Sometimes(0.3, 1, providertest.RateLimit()),
 	}[args[1]])
@@ -121,6 +141,8 @@ func (w *world) fake(ts *testscript.TestScript, args []string) {
 	switch args[1] {
 	case "other-chain":
 		node.Chain.Store(5)
+	case "solana", "cometbft":
+		node.Speaks = dialect.Named(args[1])
 	case "syncing":
 		node.On("eth_syncing", fakenode.Result(`{"currentBlock":"0x64","highestBlock":"0x1000"}`))
 	case "halted":
@@ -197,10 +219,31 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Fatalf("%s never held %q", args[0], args[1])
 }
 
+// fetch FILE PATH [BODY] asks the gateway whose first line of output is in the file.
+func fetch(ts *testscript.TestScript, _ bool, args []string) {
+	address := regexp.MustCompile(`http://[^/]+`).FindString(ts.ReadFile(args[0])) + args[1]
+	req, err := http.NewRequest(map[int]string{2: http.MethodGet, 3: http.MethodPost}[len(args)], address, strings.NewReader(strings.Join(args[2:], "")))
+	ts.Check(err)
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := http.DefaultClient.Do(req)
+	ts.Check(err)
+	defer resp.Body.Close()
+	_, _ = io.Copy(ts.Stdout(), resp.Body)
+}
+
+// hold FILE opens an outbox as an agent would, until the script ends.
+func hold(ts *testscript.TestScript, _ bool, args []string) {
+	conn, err := ledgerconn.Open(context.Background(), ledgerconn.Config{Chains: map[string]ledgerconn.ChainConfig{"dev": {URLs: []string{ts.Getenv("A")}}}})
+	ts.Check(err)
+	box, err := outbox.Open(ts.MkAbs(args[0]), conn, outbox.Config{Resend: outbox.NeverResend, Raise: outbox.NeverRaise})
+	ts.Check(err)
+	ts.Defer(func() { _, _ = box.Close(context.Background()), conn.Close(context.Background()) })
+}
+
 func TestBinaryLinksNoNode(t *testing.T) {
 	for pkg, banned := range map[string][]string{
 		".":              {"go-ethereum/node", "go-ethereum/eth\n", "go-ethereum/core\n", "pebble"},
-		"../../provider": {"go-ethereum/node", "go-ethereum/core\n", "charm", "yaml"},
+		"../../provider": {"go-ethereum/node", "go-ethereum/core\n", "charm", "yaml", "bbolt", "redis", "prometheus"},
 	} {
 		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", pkg).Output()
 		expect.OK(t, err)

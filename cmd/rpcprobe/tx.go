@@ -3,10 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/ethereum/go-ethereum/common"
 	"github.com/urfave/cli/v3"
 
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/input"
@@ -26,12 +26,11 @@ func txCommand() *cli.Command {
 
 func txAction(ctx context.Context, cmd *cli.Command) error {
 	args := cmd.Args().Slice()
-	at := slices.IndexFunc(args, func(arg string) bool { _, err := input.Hash(arg); return err == nil })
+	at := slices.IndexFunc(args, func(arg string) bool { _, ok := input.ID(arg); return ok })
 	if at < 0 {
-		_, err := input.Hash("")
-		return fmt.Errorf("tx needs a HASH: %w", err)
+		return errors.New("tx needs a HASH: 64 hexadecimal digits, with or without 0x, or a Solana signature")
 	}
-	hash, _ := input.Hash(args[at])
+	hash, _ := input.ID(args[at])
 	chains, err := chainsOf(cmd, slices.Delete(args, at, at+1))
 	if err != nil {
 		return err
@@ -53,7 +52,7 @@ func txAction(ctx context.Context, cmd *cli.Command) error {
 	}
 	if cmd.Bool("json") {
 		err = printJSON(struct {
-			Hash      common.Hash      `json:"hash"`
+			Hash      string           `json:"hash"`
 			Outcome   provider.Outcome `json:"outcome"`
 			Endpoints []probe.Sighting `json:"endpoints"`
 		}{hash, outcome, sightings})

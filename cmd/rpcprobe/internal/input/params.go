@@ -2,7 +2,6 @@ package input
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math/big"
 	"regexp"
@@ -10,6 +9,9 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/provider"
 )
 
 var (
@@ -18,10 +20,11 @@ var (
 	keyword = regexp.MustCompile(`(?i)^(latest|pending|safe|finalized|earliest|true|false|null)$`)
 )
 
-// Params reads a call's parameters as people type them. A decimal number
-// becomes a hexadecimal quantity, JSON stays as it is, and any other word is a
-// string. A lone JSON array is the whole list, and nothing in it is converted.
-func Params(args []string) ([]any, error) {
+// Params reads a call's parameters as people type them. JSON stays as it is, and
+// any other word is a string. On Ethereum a decimal number becomes a hexadecimal
+// quantity, and on CometBFT a string. A lone JSON array is the whole list, with
+// nothing in it converted, and on CometBFT so is a lone object.
+func Params(args []string, family provider.Family) ([]any, error) {
 	params := []any{}
 	for i, arg := range args {
 		arg = strings.TrimSpace(arg)
@@ -34,11 +37,13 @@ func Params(args []string) ([]any, error) {
 			for _, param := range whole {
 				params = append(params, param)
 			}
-		case bareHex.MatchString(arg):
+		case len(args) == 1 && family == provider.CometBFT && strings.HasPrefix(arg, "{") && json.Valid([]byte(arg)):
+			return []any{provider.Params(arg)}, nil
+		case bareHex.MatchString(arg) && family == provider.Ethereum:
 			params = append(params, "0x"+arg)
 		case decimal.MatchString(arg):
 			n, _ := new(big.Int).SetString(strings.NewReplacer("_", "", ",", "").Replace(arg), 10)
-			params = append(params, hexutil.EncodeBig(n))
+			params = append(params, map[provider.Family]any{provider.Ethereum: hexutil.EncodeBig(n), provider.Solana: n, provider.CometBFT: n.String()}[family])
 		case json.Valid([]byte(arg)):
 			params = append(params, json.RawMessage(arg))
 		case strings.HasPrefix(arg, "{") || strings.HasPrefix(arg, "["):
@@ -50,10 +55,12 @@ func Params(args []string) ([]any, error) {
 	return params, nil
 }
 
-// Hash reads a transaction's hash, with or without its 0x.
-func Hash(arg string) (hash common.Hash, err error) {
-	if hash.UnmarshalText([]byte("0x"+strings.TrimPrefix(strings.ToLower(strings.TrimSpace(arg)), "0x"))) != nil {
-		return hash, errors.New("a transaction's hash is 0x and 64 hexadecimal digits")
+// ID reads a transaction's hash, with or without its 0x, or its Solana signature.
+func ID(arg string) (string, bool) {
+	arg = strings.TrimSpace(arg)
+	var hash common.Hash
+	if hash.UnmarshalText([]byte("0x"+strings.TrimPrefix(strings.ToLower(arg), "0x"))) == nil {
+		return hash.Hex(), true
 	}
-	return hash, nil
+	return arg, dialect.Solana.Find(arg) != nil
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -29,6 +30,15 @@ type Chain struct {
 	Name   string // empty unless it came from YAML
 	Config ledgerconn.ChainConfig
 	Plan   provider.Plan
+	Family provider.Family // empty until it is given or found out
+}
+
+// Network is the chain that was asked for, if any.
+func (c Chain) Network() string {
+	if c.Config.ChainID == 0 {
+		return c.Config.Network
+	}
+	return strconv.FormatUint(c.Config.ChainID, 10)
 }
 
 // Request says where to look for URLs.
@@ -37,7 +47,8 @@ type Request struct {
 	Sources []string
 	Stdin   io.Reader
 	Chain   string // picks one chain of a YAML file
-	ChainID uint64
+	ChainID string // or the name of a network
+	Family  provider.Family
 }
 
 var urlStart = regexp.MustCompile(`(?i)^\W*(https?|wss?)://`)
@@ -57,18 +68,24 @@ func (r Request) Chains() ([]Chain, error) {
 	} else if r.Chain != "" {
 		return nil, fmt.Errorf("--chain names a chain of a YAML file, which here has: %s", cmp.Or(strings.Join(names, ", "), "none (did you mean --chain-id?)"))
 	}
-	if r.ChainID != 0 && len(names) > 1 {
+	if r.ChainID != "" && len(names) > 1 {
 		return nil, errors.New("--chain-id needs one chain: pick it with --chain")
 	}
 	chains := make([]Chain, len(names))
 	for i, name := range names {
 		cfg := configs[name]
-		cfg.ChainID = cmp.Or(r.ChainID, cfg.ChainID)
+		if id, err := strconv.ParseUint(r.ChainID, 0, 64); err == nil && id == 0 {
+			return nil, errors.New("--chain-id must be positive")
+		} else if err == nil {
+			cfg.ChainID, cfg.Network = id, ""
+		} else if r.ChainID != "" {
+			cfg.ChainID, cfg.Network = 0, r.ChainID
+		}
 		plan, err := cfg.Inspect()
 		if err != nil {
 			return nil, err
 		}
-		chains[i] = Chain{name, cfg, plan}
+		chains[i] = Chain{name, cfg, plan, r.Family}
 	}
 	return chains, nil
 }

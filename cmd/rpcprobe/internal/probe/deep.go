@@ -58,15 +58,17 @@ func (l *List) Deepen(ctx context.Context, r *Report, timeout time.Duration, pro
 			return
 		}
 		d, head, serves := diver{s, timeout}, *e.Head, new(Capabilities)
-		for _, step := range [deepSteps]func(){
-			func() { serves.StateDepth = d.stateDepth(ctx, head) },
+		for n, step := range [deepSteps]func(){
 			func() { serves.Batch = d.batch(ctx) },
+			func() { serves.WebSocket = d.webSocket(ctx) },
+			func() { serves.StateDepth = d.stateDepth(ctx, head) },
 			func() { serves.LogRange = d.logRange(ctx, head) },
 			func() { serves.Debug = d.method(ctx, "debug_traceTransaction") },
 			func() { serves.Trace = d.method(ctx, "trace_transaction") },
-			func() { serves.WebSocket = d.webSocket(ctx) },
 		} {
-			step()
+			if n < 2 || s.family() == provider.Ethereum {
+				step()
+			}
 			progress(int(done.Add(1)), total)
 		}
 		state := s.tls.Load()
@@ -80,7 +82,7 @@ type diver struct {
 }
 
 // try returns the class of a request's failure. It waits out one throttle, which says nothing of the request.
-func (d diver) try(ctx context.Context, request func(context.Context, *provider.Client) error) (class provider.Class) {
+func (d diver) try(ctx context.Context, request func(context.Context, *provider.RPC) error) (class provider.Class) {
 	for range 2 {
 		attempt, cancel := context.WithTimeout(ctx, d.timeout)
 		_, err := d.do(attempt, request)
@@ -102,10 +104,10 @@ func inconclusive(class provider.Class) bool {
 }
 
 // search climbs the ladder until a size is refused, and then narrows that down, unless it is over fine.
-func (d diver) search(ctx context.Context, ladder []uint64, top, fine uint64, request func(context.Context, *provider.Client, uint64) error) *Limit {
+func (d diver) search(ctx context.Context, ladder []uint64, top, fine uint64, request func(context.Context, *provider.RPC, uint64) error) *Limit {
 	var works, fails uint64
 	try := func(size uint64) bool {
-		class := d.try(ctx, func(ctx context.Context, c *provider.Client) error { return request(ctx, c, size) })
+		class := d.try(ctx, func(ctx context.Context, c *provider.RPC) error { return request(ctx, c, size) })
 		if class == rotation.OK {
 			works = size
 		} else if !inconclusive(class) {
@@ -131,17 +133,17 @@ func (d diver) search(ctx context.Context, ladder []uint64, top, fine uint64, re
 
 func (d diver) stateDepth(ctx context.Context, head uint64) *Limit {
 	ladder := []uint64{16, 120, 1000, 10_000, 100_000, 1e6, 1e7, head}
-	return d.search(ctx, ladder, head-min(head, 1), head, func(ctx context.Context, c *provider.Client, depth uint64) error {
+	return d.search(ctx, ladder, head-min(head, 1), head, func(ctx context.Context, c *provider.RPC, depth uint64) error {
 		return c.CallContext(ctx, nil, "eth_getBalance", common.Address{}, hexutil.Uint64(head-depth))
 	})
 }
 
 func (d diver) batch(ctx context.Context) *Limit {
 	// Each call may be billed, so a limit of hundreds is not narrowed down.
-	return d.search(ctx, []uint64{2, 10, 50, 100, 1000}, 1000, 100, func(ctx context.Context, c *provider.Client, size uint64) error {
+	return d.search(ctx, []uint64{2, 10, 50, 100, 1000}, 1000, 100, func(ctx context.Context, c *provider.RPC, size uint64) error {
 		batch := make([]rpc.BatchElem, size)
 		for i := range batch {
-			batch[i].Method = "eth_chainId"
+			batch[i].Method = d.dialect.Identity.Method
 		}
 		err := c.BatchCallContext(ctx, batch)
 		for i := 0; err == nil && i < len(batch); i++ {
@@ -153,7 +155,7 @@ func (d diver) batch(ctx context.Context) *Limit {
 
 func (d diver) logRange(ctx context.Context, head uint64) *Limit {
 	ladder := []uint64{1, 10, 100, 500, 1000, 2000, 5000, 10_000, 100_000}
-	return d.search(ctx, ladder, head+1, head+1, func(ctx context.Context, c *provider.Client, blocks uint64) error {
+	return d.search(ctx, ladder, head+1, head+1, func(ctx context.Context, c *provider.RPC, blocks uint64) error {
 		// No contract is at this address, so the range alone decides.
 		return c.CallContext(ctx, nil, "eth_getLogs", map[string]any{"address": common.Address{0xde, 0xad}, "fromBlock": hexutil.Uint64(head + 1 - blocks), "toBlock": hexutil.Uint64(head)})
 	})
@@ -161,7 +163,7 @@ func (d diver) logRange(ctx context.Context, head uint64) *Limit {
 
 // method asks about a transaction that does not exist: any answer but a refusal shows that the method does.
 func (d diver) method(ctx context.Context, name string) *bool {
-	class := d.try(ctx, func(ctx context.Context, c *provider.Client) error {
+	class := d.try(ctx, func(ctx context.Context, c *provider.RPC) error {
 		return c.CallContext(ctx, nil, name, common.Hash{1})
 	})
 	if inconclusive(class) || class == rotation.Timeout || class == rotation.Reset {

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
-	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/provider"
@@ -22,14 +22,24 @@ const (
 )
 
 // devChains make blocks only on demand.
-var devChains = []uint64{1337, 31337}
+var devChains = []string{"1337", "31337"}
 
 func lag(h, tip *header) (blocks, seconds uint64) {
-	return uint64(tip.Number - min(h.Number, tip.Number)), uint64(tip.Timestamp - min(h.Timestamp, tip.Timestamp))
+	if h.Timestamp == 0 { // it did not say
+		return tip.Number - min(h.Number, tip.Number), 0
+	}
+	return tip.Number - min(h.Number, tip.Number), tip.Timestamp - min(h.Timestamp, tip.Timestamp)
 }
 
 // stale allows for the blocks that a fast chain makes while the answers travel.
 func stale(blocks, seconds uint64) bool { return blocks >= 2 && seconds >= 2 || blocks >= 20 }
+
+func chainID(network string) uint64 {
+	id, _ := strconv.ParseUint(network, 10, 64)
+	return id
+}
+
+func byNumber(a, b string) int { return cmp.Or(cmp.Compare(chainID(a), chainID(b)), cmp.Compare(a, b)) }
 
 // majority returns the value that more than half of the votes are for.
 func majority[T comparable](votes map[T]int) (winner T, ok bool) {
@@ -47,28 +57,28 @@ func majority[T comparable](votes map[T]int) (winner T, ok bool) {
 
 // comparison is what the endpoints' observations show together.
 type comparison struct {
-	chain  uint64 // 0 if there is no majority
-	chains []uint64
+	chain  string // empty if there is no majority
+	chains []string
 	tip    *header
 	forked map[*observation]string
 }
 
-func compare(seen []*observation, chain uint64) comparison {
-	votes := map[uint64]int{}
+func compare(seen []*observation, chain string) comparison {
+	votes := map[string]int{}
 	for _, o := range seen {
-		if o.chain != 0 {
+		if o.chain != "" {
 			votes[o.chain]++
 		}
 	}
 	elected, _ := majority(votes)
-	c := comparison{chain: cmp.Or(chain, elected), chains: slices.Sorted(maps.Keys(votes)), forked: map[*observation]string{}}
+	c := comparison{chain: cmp.Or(chain, elected), chains: slices.SortedFunc(maps.Keys(votes), byNumber), forked: map[*observation]string{}}
 	seen = slices.DeleteFunc(slices.Clone(seen), func(o *observation) bool { return o.chain != c.chain || o.head == nil })
 
-	hashes, parents := map[uint64]map[common.Hash]int{}, map[uint64]map[common.Hash]bool{}
+	hashes, parents := map[uint64]map[string]int{}, map[uint64]map[string]bool{}
 	for _, o := range seen {
 		for height, h := range o.at {
 			if hashes[height] == nil {
-				hashes[height], parents[height] = map[common.Hash]int{}, map[common.Hash]bool{}
+				hashes[height], parents[height] = map[string]int{}, map[string]bool{}
 			}
 			if h != nil {
 				hashes[height][h.Hash]++
@@ -96,9 +106,9 @@ func compare(seen []*observation, chain uint64) comparison {
 }
 
 func (l *List) judge(seen []*observation, opts Options) Report {
-	c, plan := compare(seen, l.chain.Config.ChainID), l.chain.Plan
+	c, plan := compare(seen, l.chain.Network()), l.chain.Plan
 	r := Report{
-		Name: l.chain.Name, ChainID: c.chain, Attempts: plan.Attempts, Warnings: []string{},
+		Name: l.chain.Name, Family: cmp.Or(l.usualFamily(), provider.Ethereum), Network: c.chain, ChainID: chainID(c.chain), Attempts: plan.Attempts, Warnings: []string{},
 		WorstCase: millis(plan.Timeouts.Call), WorstCaseHeavy: millis(plan.Timeouts.HeavyCall),
 	}
 	domains, usable := map[string]bool{}, 0
@@ -129,7 +139,7 @@ func (l *List) judge(seen []*observation, opts Options) Report {
 
 func (o *observation) describe(s *session, c comparison) Endpoint {
 	e := Endpoint{
-		Name: s.spec.Name, Domain: s.spec.Domain, WriteOnly: s.spec.WriteOnly, ChainID: o.chain, Client: o.client,
+		Name: s.spec.Name, Domain: s.spec.Domain, WriteOnly: s.spec.WriteOnly, Network: o.chain, ChainID: chainID(o.chain), Client: o.client,
 		Requests: o.requests, Errors: map[provider.Class]int{},
 	}
 	for _, err := range o.errors {
@@ -140,7 +150,7 @@ func (o *observation) describe(s *session, c comparison) Endpoint {
 		e.P50, e.P95 = millis(o.latencies[(n-1)/2]), millis(o.latencies[(n*95+99)/100-1])
 	}
 	if o.head != nil {
-		if e.Head = new(uint64(o.head.Number)); c.tip != nil && o.chain == c.chain {
+		if e.Head = new(o.head.Number); c.tip != nil && o.chain == c.chain {
 			e.LagBlocks, e.LagSeconds = lag(o.head, c.tip)
 		}
 	}
@@ -165,11 +175,11 @@ func (o *observation) verdict(e Endpoint, c comparison) (Verdict, string) {
 		return BadKey, "the key is refused: " + said(rotation.Auth)
 	case e.Errors[rotation.Quota] > 0:
 		return NoQuota, "the quota is spent: " + said(rotation.Quota)
-	case o.chain != 0 && c.chain == 0:
+	case o.chain != "" && c.chain == "":
 		return WrongChain, fmt.Sprintf("no chain of %v has a majority: name the right one with --chain-id", c.chains)
-	case o.chain != 0 && o.chain != c.chain:
-		return WrongChain, fmt.Sprintf("it serves chain %d, not %d", o.chain, c.chain)
-	case e.WriteOnly && (o.chain != 0 || refused):
+	case o.chain != "" && o.chain != c.chain:
+		return WrongChain, fmt.Sprintf("it serves chain %s, not %s", o.chain, c.chain)
+	case e.WriteOnly && (o.chain != "" || refused):
 		return Healthy, "write-only, so only its chain was asked"
 	case o.head == nil && e.Errors[rotation.RateLimit] > 0:
 		return Down, "it throttles every request: " + said(rotation.RateLimit)
@@ -183,7 +193,7 @@ func (o *observation) verdict(e Endpoint, c comparison) (Verdict, string) {
 		return Syncing, "the node says that it is still syncing"
 	case stale(e.LagBlocks, e.LagSeconds):
 		return Stale, fmt.Sprintf("%d blocks (%v) behind the others", e.LagBlocks, time.Duration(min(e.LagSeconds, 1<<32))*time.Second)
-	case o.age() > oldHead && !slices.Contains(devChains, o.chain):
+	case o.head.Timestamp != 0 && o.age() > oldHead && !slices.Contains(devChains, o.chain):
 		return Stale, fmt.Sprintf("its newest block is %v old", o.age().Round(time.Minute))
 	case e.Errors[rotation.RateLimit] > 0:
 		return Throttled, "it throttles even this probe: " + said(rotation.RateLimit)

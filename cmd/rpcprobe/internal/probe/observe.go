@@ -3,14 +3,10 @@ package probe
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -23,15 +19,10 @@ type Options struct {
 	MinHealthy int           // 0 asks for all
 }
 
-// header holds the node's own hashes, which are right on every chain.
-type header struct {
-	Number, Timestamp hexutil.Uint64
-	Hash, ParentHash  common.Hash
-}
-
 // observation is what one endpoint said.
 type observation struct {
-	chain     uint64
+	chain     string
+	family    provider.Family
 	client    string
 	syncing   bool
 	head      *header
@@ -53,7 +44,7 @@ func (l *List) Probe(ctx context.Context, opts Options) Report {
 	seen := make([]*observation, len(l.sessions))
 	var (
 		mu    sync.Mutex
-		heads = map[uint64][]*header{} // by chain
+		heads = map[string][]*header{} // by chain
 	)
 	l.each(func(i int, s *session) {
 		o := &observation{at: map[uint64]*header{}}
@@ -64,7 +55,7 @@ func (l *List) Probe(ctx context.Context, opts Options) Report {
 			return
 		}
 		connected.wait()
-		o.ask(ctx, s, &o.head, "eth_getBlockByNumber", "latest", false)
+		o.head = families[o.family].block(o.asker(ctx, s), nil)
 		mu.Lock()
 		if o.late = compared.open(); o.head != nil && !o.late {
 			heads[o.chain] = append(heads[o.chain], o.head)
@@ -79,27 +70,31 @@ func (l *List) Probe(ctx context.Context, opts Options) Report {
 	return l.judge(seen, opts)
 }
 
-// ask makes one request, and notes its failure. Running out of the probe's time is not the endpoint's.
-func (o *observation) ask(ctx context.Context, s *session, result any, method string, args ...any) (took time.Duration, ok bool) {
-	took, err := s.call(ctx, result, method, args...)
+// note counts a request, and its failure. Running out of the probe's time is not the endpoint's.
+func (o *observation) note(ctx context.Context, err error, optional bool) (ok bool) {
 	if err != nil && ctx.Err() != nil && o.head != nil {
-		return 0, false
+		return false
 	}
-	// An endpoint need not tell its version or its sync state.
-	optional := method == "web3_clientVersion" || method == "eth_syncing"
 	if class := provider.ClassOf(err); err != nil && (!optional || class == rotation.Server || class == rotation.RateLimit) {
 		o.errors = append(o.errors, err)
 	}
 	o.requests++
-	return took, err == nil
+	return err == nil
+}
+
+// asker makes requests that count. An endpoint need not serve those that come after its head, nor Solana's blocks.
+func (o *observation) asker(ctx context.Context, s *session) asker {
+	return func(result any, method, params string) bool {
+		_, err := s.call(ctx, result, method, provider.Params(params))
+		return o.note(ctx, err, o.head != nil || method == "getBlock")
+	}
 }
 
 // connect gives a flaky endpoint three chances to name its chain.
 func (o *observation) connect(ctx context.Context, s *session) bool {
 	for range 3 {
-		var id hexutil.Uint64
-		if took, ok := o.ask(ctx, s, &id, "eth_chainId"); ok {
-			o.chain, o.latencies = uint64(id), append(o.latencies, took)
+		if chain, took, err := s.identify(ctx); o.note(ctx, err, false) {
+			o.chain, o.family, o.latencies = chain, s.family(), append(o.latencies, took)
 			return true
 		}
 		if class := provider.ClassOf(o.errors[len(o.errors)-1]); ctx.Err() != nil || class != rotation.Server && class != rotation.Reset {
@@ -111,7 +106,7 @@ func (o *observation) connect(ctx context.Context, s *session) bool {
 
 func (o *observation) details(ctx context.Context, s *session, heights []uint64, samples int) {
 	for tries := 0; o.head == nil && tries < 2 && ctx.Err() == nil; tries++ {
-		o.ask(ctx, s, &o.head, "eth_getBlockByNumber", "latest", false)
+		o.head = families[o.family].block(o.asker(ctx, s), nil)
 		o.late = true
 	}
 	if o.head == nil {
@@ -119,24 +114,23 @@ func (o *observation) details(ctx context.Context, s *session, heights []uint64,
 	}
 	for _, height := range heights {
 		h := o.head
-		if uint64(h.Number) != height {
-			h = nil
-			_, _ = s.call(ctx, &h, "eth_getBlockByNumber", hexutil.Uint64(height), false) // it may have dropped old blocks
+		if h.Number != height { // it may have dropped old blocks
+			h = families[o.family].block(func(result any, method, params string) bool {
+				_, err := s.call(ctx, result, method, provider.Params(params))
+				return err == nil
+			}, &height)
 		}
-		o.at[height] = h
+		if h != nil && h.Hash != "" {
+			o.at[height] = h
+		}
 	}
-	var syncing json.RawMessage
-	o.ask(ctx, s, &syncing, "eth_syncing")
-	// Geth also reports its indexing here, with every block in place.
-	var progress struct{ CurrentBlock, HighestBlock hexutil.Uint64 }
-	o.syncing = string(syncing) == "true" || json.Unmarshal(syncing, &progress) == nil && progress.HighestBlock > progress.CurrentBlock+1
-	o.ask(ctx, s, &o.client, "web3_clientVersion")
+	o.client, o.syncing = families[o.family].about(o.asker(ctx, s))
 	o.client = s.redactor.Clean(o.client, 80)
 
 	first := o.latencies
 	o.latencies = nil
 	for i := 0; i < samples && ctx.Err() == nil; i++ {
-		if took, ok := o.ask(ctx, s, nil, "eth_blockNumber"); ok {
+		if took, err := s.call(ctx, nil, s.dialect.Head.Method, provider.Params(s.dialect.Head.Params)); o.note(ctx, err, false) {
 			o.latencies = append(o.latencies, took)
 		}
 	}
@@ -152,7 +146,7 @@ func commonHeights(heads []*header) []uint64 {
 	}
 	heads = slices.SortedFunc(slices.Values(heads), func(a, b *header) int { return cmp.Compare(a.Number, b.Number) })
 	fresh := slices.IndexFunc(heads, func(h *header) bool { return !stale(lag(h, heads[len(heads)-1])) })
-	return slices.Compact([]uint64{uint64(heads[0].Number), uint64(heads[fresh].Number)})
+	return slices.Compact([]uint64{heads[0].Number, heads[fresh].Number})
 }
 
 // barrier opens when all have come or left, or when its time is up.

@@ -44,13 +44,15 @@ func (s Status) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
 // Report is what a probe found out about one chain's list. docs/rpcprobe.md documents its JSON.
 type Report struct {
-	Name      string     `json:"name"`
-	ChainID   uint64     `json:"chain_id"`
-	Status    Status     `json:"status"`
-	Healthy   int        `json:"healthy"`
-	Endpoints []Endpoint `json:"endpoints"`
-	Order     []string   `json:"order"`
-	Warnings  []string   `json:"warnings"`
+	Name      string          `json:"name"`
+	Family    provider.Family `json:"family"`
+	Network   string          `json:"network"`
+	ChainID   uint64          `json:"chain_id"`
+	Status    Status          `json:"status"`
+	Healthy   int             `json:"healthy"`
+	Endpoints []Endpoint      `json:"endpoints"`
+	Order     []string        `json:"order"`
+	Warnings  []string        `json:"warnings"`
 	// Attempts is the most that one call makes, and the worst cases bound its time.
 	Attempts       int    `json:"attempts"`
 	WorstCase      Millis `json:"worst_case_ms"`
@@ -64,6 +66,7 @@ type Endpoint struct {
 	Verdict     Verdict                `json:"verdict"`
 	Reason      string                 `json:"reason"`
 	WriteOnly   bool                   `json:"write_only,omitzero"`
+	Network     string                 `json:"network,omitzero"`
 	ChainID     uint64                 `json:"chain_id,omitzero"`
 	Client      string                 `json:"client,omitzero"`
 	Head        *uint64                `json:"head,omitzero"`

@@ -3,6 +3,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/input"
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -27,7 +29,7 @@ func Open(chain input.Chain) *List {
 	l := &List{chain: chain}
 	for _, e := range chain.Plan.Endpoints {
 		u, _ := endpoint.Parse(e.URL) // the plan has checked it
-		l.sessions = append(l.sessions, &session{spec: e, redactor: endpoint.NewRedactor(u, e.Header)})
+		l.sessions = append(l.sessions, &session{spec: e, dialect: cmp.Or(dialect.Named(string(chain.Family)), dialect.Ethereum), known: chain.Family != "", redactor: endpoint.NewRedactor(u, e.Header)})
 	}
 	return l
 }
@@ -57,7 +59,9 @@ func (l *List) each(f func(i int, s *session)) {
 type session struct {
 	spec     provider.Endpoint
 	redactor *endpoint.Redactor
-	client   *provider.Client
+	dialect  *dialect.Dialect
+	known    bool // the endpoint speaks that dialect
+	client   *provider.RPC
 	tls      atomic.Pointer[tls.ConnectionState]
 }
 
@@ -72,7 +76,7 @@ func (s *session) close() {
 type refusalKey struct{}
 
 // do runs one request, and returns what the endpoint made of it.
-func (s *session) do(ctx context.Context, request func(context.Context, *provider.Client) error) (time.Duration, error) {
+func (s *session) do(ctx context.Context, request func(context.Context, *provider.RPC) error) (time.Duration, error) {
 	// A client sets aside an endpoint that fails. A new one asks it again.
 	if s.client != nil && s.client.Status().Endpoints[0].State != rotation.Healthy {
 		s.close()
@@ -95,7 +99,7 @@ func (s *session) do(ctx context.Context, request func(context.Context, *provide
 }
 
 func (s *session) call(ctx context.Context, result any, method string, args ...any) (time.Duration, error) {
-	return s.do(ctx, func(ctx context.Context, c *provider.Client) error {
+	return s.do(ctx, func(ctx context.Context, c *provider.RPC) error {
 		return c.CallContext(ctx, result, method, args...)
 	})
 }
@@ -103,7 +107,7 @@ func (s *session) call(ctx context.Context, result any, method string, args ...a
 func (s *session) dial(ctx context.Context) (err error) {
 	spec := s.spec
 	spec.WriteOnly = false
-	s.client, err = provider.Dial(ctx, "", provider.WithEndpoint(spec), provider.WithMaxRetries(0), provider.WithFailFast(),
+	s.client, err = provider.DialRPC(ctx, s.family(), "", provider.WithEndpoint(spec), provider.WithMaxRetries(0), provider.WithFailFast(),
 		provider.WithTLS(&tls.Config{VerifyConnection: func(state tls.ConnectionState) error {
 			s.tls.Store(&state)
 			return nil

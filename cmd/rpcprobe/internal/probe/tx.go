@@ -7,6 +7,8 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
+
+	"github.com/rpcrotor/rpcrotor/provider"
 )
 
 // TxState is what an endpoint knows of a transaction.
@@ -17,6 +19,7 @@ const (
 	TxMined    TxState = "mined"
 	TxReverted TxState = "reverted"
 	TxPending  TxState = "pending"
+	TxKnown    TxState = "known" // on a chain that is not Ethereum
 	TxNotFound TxState = "not_found"
 	TxNoAnswer TxState = "no_answer"
 )
@@ -24,6 +27,7 @@ const (
 // Sighting is one endpoint's word on a transaction.
 type Sighting struct {
 	Name          string  `json:"name"`
+	Network       string  `json:"network,omitzero"`
 	ChainID       uint64  `json:"chain_id,omitzero"`
 	State         TxState `json:"state"`
 	Block         uint64  `json:"block,omitzero"`
@@ -35,21 +39,40 @@ type Sighting struct {
 func (s Sighting) Found() bool { return s.State != TxNotFound && s.State != TxNoAnswer }
 
 // Sight asks every endpoint about a transaction, all at once.
-func (l *List) Sight(ctx context.Context, hash common.Hash, timeout time.Duration) []Sighting {
+func (l *List) Sight(ctx context.Context, id string, timeout time.Duration) []Sighting {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	sightings := make([]Sighting, len(l.sessions))
 	l.each(func(i int, s *session) {
 		seen := &sightings[i]
 		seen.Name = s.spec.Name
-		if err := seen.ask(ctx, s, hash, l.chain.Config.ChainID); err != nil {
+		if err := seen.ask(ctx, s, id, l.chain.Network()); err != nil {
 			seen.State, seen.Detail = TxNoAnswer, cause(err)
 		}
 	})
 	return sightings
 }
 
-func (seen *Sighting) ask(ctx context.Context, s *session, hash common.Hash, chain uint64) error {
+func (seen *Sighting) ask(ctx context.Context, s *session, id, chain string) (err error) {
+	if seen.Network, _, err = s.identify(ctx); err != nil {
+		return err
+	}
+	switch seen.ChainID = chainID(seen.Network); {
+	case chain != "" && seen.Network != chain:
+		return fmt.Errorf("it serves chain %s, not %s", seen.Network, chain)
+	case s.dialect.Find(id) == nil:
+		return fmt.Errorf("that is not the id of a transaction of %s", s.family())
+	case s.family() == provider.Ethereum:
+		return seen.askEthereum(ctx, s, common.HexToHash(id))
+	}
+	outcome, err := s.client.LookupID(ctx, id)
+	if seen.State = TxNotFound; outcome == provider.Accepted {
+		seen.State, seen.Detail = TxKnown, "in a block or its pool"
+	}
+	return err
+}
+
+func (seen *Sighting) askEthereum(ctx context.Context, s *session, hash common.Hash) error {
 	var (
 		tx struct {
 			Hash  common.Hash
@@ -65,9 +88,6 @@ func (seen *Sighting) ask(ctx context.Context, s *session, hash common.Hash, cha
 	)
 	if _, err := s.call(ctx, &tx, "eth_getTransactionByHash", hash); err != nil {
 		return err
-	}
-	if seen.ChainID = s.client.Status().ChainID; chain != 0 && seen.ChainID != chain {
-		return fmt.Errorf("it serves chain %d, not %d", seen.ChainID, chain)
 	}
 	// What it has said already stands, whatever becomes of the rest.
 	_, _ = s.call(ctx, &receipt, "eth_getTransactionReceipt", hash)

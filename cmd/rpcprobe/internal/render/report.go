@@ -19,7 +19,7 @@ func (w Width) Report(r probe.Report) string {
 	var rows [][]string
 	for _, e := range r.Endpoints {
 		rows = append(rows, []string{
-			e.Name, verdict(e.Verdict), orDash(e.ChainID), client(e.Client), head(e), lag(e),
+			e.Name, verdict(e.Verdict), network(e.Network), client(e.Client), head(e), lag(e),
 			latency(e.P50), latency(e.P95), bar(e.P50, slowest), note(e),
 		})
 	}
@@ -158,10 +158,13 @@ func (w Width) Sightings(sightings []probe.Sighting, conclusion string) string {
 	var rows [][]string
 	for _, s := range sightings {
 		paint := map[probe.TxState]func(...string) string{
-			probe.TxMined: good, probe.TxPending: shaky, probe.TxReverted: bad, probe.TxNotFound: faint, probe.TxNoAnswer: faint,
+			probe.TxMined: good, probe.TxKnown: good, probe.TxPending: shaky, probe.TxReverted: bad, probe.TxNotFound: faint, probe.TxNoAnswer: faint,
 		}[s.State]
-		rows = append(rows, []string{s.Name, orDash(s.ChainID), paint(string(s.State)), s.Detail})
+		rows = append(rows, []string{s.Name, network(s.Network), paint(string(s.State)), s.Detail})
 	}
 	columns := []column{{title: "ENDPOINT", least: 12}, {title: "CHAIN", right: true}, {title: "STATE"}}
 	return w.table(columns, "DETAIL", rows) + "\n" + w.wrap(conclusion, 0) + "\n"
 }
+
+// network cuts a genesis hash short.
+func network(name string) string { return fit(orDash(name), 16, false) }
