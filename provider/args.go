@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Params, as the only argument of a call, is all its parameters as JSON: an
+// Params is all of a call's parameters as JSON, when it is the only argument: an
 // array, or an object for a method that takes them by name.
 type Params json.RawMessage
 

@@ -119,7 +119,8 @@ func TestScanYieldsEveryBlockOnceAndStopsWhenTold(t *testing.T) {
 		expect.Equal(t, "progress", progress, 1)
 
 		before := w.total(getLogs)
-		for range c.ScanLogs(t.Context(), between(0, 3000)) {
+		for _, err := range c.ScanLogs(t.Context(), between(0, 3000)) {
+			expect.OK(t, err)
 			break
 		}
 		expect.Equal(t, "requests", w.total(getLogs)-before, 1)

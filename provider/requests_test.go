@@ -65,7 +65,7 @@ func TestReadsSendWhatEthclientSends(t *testing.T) {
 			var requests [2][]any
 			for i, client := range []any{theirs, ours} {
 				out := reflect.ValueOf(client).MethodByName(method.Name).Call(args)
-				_, coded := out[len(out)-1].Interface().(rpc.Error)
+				_, coded := reflect.TypeAssert[rpc.Error](out[len(out)-1])
 				expect.Equal(t, method.Name+" gives an rpc.Error", coded, true)
 				requests[i] = *sent.Swap(nil)
 			}

@@ -114,11 +114,11 @@ func (n *node) noteSize(p parcel, answers []answer) {
 	if !p.batch {
 		learnt, size = &n.rangeLimit, p.requests[0].span
 	}
-	if size == 0 {
-		return
-	} else if refused {
+	switch {
+	case size == 0:
+	case refused:
 		learnt.Refused(size)
-	} else if served {
+	case served:
 		learnt.Worked(size)
 	}
 }

@@ -55,11 +55,12 @@ func (c *run[E, T]) acquire(hedge bool) (int, try[E], bool) {
 			}
 		}
 		i, t := len(c.tries), try[E]{}
-		if next.to != nil {
+		switch {
+		case next.to != nil:
 			t = c.begin(next, hedge, now)
-		} else if next.wait.IsZero() {
+		case next.wait.IsZero():
 			c.runners--
-		} else if c.over == nil {
+		case c.over == nil:
 			c.over = make(chan struct{})
 		}
 		blocked, over := c.blocked != nil, c.over

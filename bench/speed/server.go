@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -38,7 +39,7 @@ type template struct{ before, after []byte }
 
 func templateOf(result any) template {
 	before, after, _ := bytes.Cut(sample.JSON(result), fmt.Appendf(nil, `umber":"%#x"`, head))
-	return template{append(before[:len(before):len(before)], `umber":`...), after}
+	return template{append(slices.Clip(before), `umber":`...), after}
 }
 
 var balancePrefix = []byte(`"0x1`)

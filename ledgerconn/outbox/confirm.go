@@ -54,7 +54,8 @@ func (l lane) confirm(ctx context.Context, finalBlock func() (uint64, error)) er
 	records, err := firstOf(l.store, landed, l.prefix, maxAtOnce, func(r *record) bool { return r.Block <= final })
 	var changes errgroup.Group // side by side, to share their syncs
 	for i := 0; err == nil && i < len(records); i++ {
-		r, ok := records[i], false
+		r := records[i]
+		var ok bool
 		if ok, err = holds(r); ok {
 			changes.Go(func() error { return l.finish(r, r.State, r.Reason) })
 		} else if err == nil {

@@ -126,12 +126,11 @@ func (t Tx) From(bucket string, prefix, start []byte) iter.Seq2[[]byte, []byte] 
 // Last returns the value of the last key that has the prefix, or nil. No key may go on from it with nine bytes of 0xff.
 func (t Tx) Last(bucket string, prefix []byte) []byte {
 	c := t.tx.Bucket([]byte(bucket)).Cursor()
-	k, v := c.Seek(slices.Concat(prefix, bytes.Repeat([]byte{0xff}, 9)))
-	if k == nil {
-		k, v = c.Last()
-	} else {
-		k, v = c.Prev()
+	back := c.Prev
+	if after, _ := c.Seek(slices.Concat(prefix, bytes.Repeat([]byte{0xff}, 9))); after == nil {
+		back = c.Last
 	}
+	k, v := back()
 	if k == nil || !bytes.HasPrefix(k, prefix) {
 		return nil
 	}

@@ -36,7 +36,7 @@ type Sighting struct {
 }
 
 // Found reports that the endpoint holds the transaction, or has mined it.
-func (s Sighting) Found() bool { return s.State != TxNotFound && s.State != TxNoAnswer }
+func (seen Sighting) Found() bool { return seen.State != TxNotFound && seen.State != TxNoAnswer }
 
 // Sight asks every endpoint about a transaction, all at once.
 func (l *List) Sight(ctx context.Context, id string, timeout time.Duration) []Sighting {
