@@ -1,6 +1,8 @@
 package dialect_test
 
 import (
+	"encoding/json"
+	"strings"
 	"testing"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
@@ -32,6 +34,32 @@ func FuzzTarget(f *testing.F) {
 			}
 			if pinned, err := m.WithBlock(params, 7); err == nil && m.Target(pinned).Number != 7 {
 				t.Fatalf("%s was pinned as %s", params, pinned)
+			}
+		}
+	})
+}
+
+func FuzzWrites(f *testing.F) {
+	f.Add([]byte(`["AQ` + strings.Repeat("B", 200) + `",{"encoding":"base64"}]`))
+	f.Add([]byte(`["gQE` + strings.Repeat("B", 201) + `",{"encoding":"base64"}]`))
+	f.Add([]byte(`{"tx":"aGk=","code":19,"codespace":"sdk"}`))
+	f.Add([]byte(`["0xf85f800182520894000000000000000000000000000000000000000180801ba0"]`))
+	f.Fuzz(func(t *testing.T, params []byte) {
+		for _, name := range []string{"eth_sendRawTransaction", "sendTransaction", "broadcast_tx_sync"} {
+			d := dialect.Of(name)
+			m, _ := d.Method(name)
+			if m.Write.Refusal != nil {
+				m.Write.Refusal(params)
+			}
+			signed := m.SignedIn(params)
+			if signed == nil {
+				continue
+			}
+			if !signed.Is(m.Write.Names(m.Write.Result(signed.ID))) {
+				t.Fatalf("%s: its own result does not name %s", name, signed.ID)
+			}
+			if finds := d.Find(signed.ID); len(finds) == 0 || !json.Valid([]byte(finds[0].Params)) {
+				t.Fatalf("%s: %s cannot be looked up", name, signed.ID)
 			}
 		}
 	})
