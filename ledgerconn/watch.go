@@ -2,6 +2,7 @@ package ledgerconn
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,6 +21,7 @@ type watcher struct {
 	stop    context.CancelFunc // nil unless it is running
 	live    bool               // it has seen every block's transactions since it woke all waits
 	pace    time.Duration
+	recent  []map[common.Hash]bool // the transactions of the last few blocks
 	// polledAt is when a wait of each account last polled without cause, which is how gaps are found.
 	polledAt map[common.Address]time.Time
 }
@@ -31,10 +33,12 @@ type watch struct {
 	account common.Address // zero if only the hash is known
 	nonce   uint64
 
-	settled bool   // its last poll holds until the watcher sees otherwise
-	covers  int    // how many hashes that poll asked about
-	dueAt   uint64 // the block that confirms its receipt; 0 without one
-	heat    int    // polls left before a receipt that should be there is given up on
+	settled  bool   // its last poll holds until the watcher sees otherwise
+	covers   int    // how many hashes that poll asked about
+	dueAt    uint64 // the block that confirms its receipt; 0 without one
+	sighted  bool   // a block had it, so its receipt should be there
+	heat     int    // blocks that will still wake it for that
+	polledAt time.Time
 }
 
 func (w *watcher) add(x *watch) {
@@ -44,6 +48,23 @@ func (w *watcher) add(x *watch) {
 		w.watches, w.polledAt = map[*watch]struct{}{}, map[common.Address]time.Time{}
 	}
 	w.watches[x] = struct{}{}
+	for _, mined := range w.recent {
+		x.lookIn(mined)
+	}
+}
+
+func (x *watch) lookIn(mined map[common.Hash]bool) {
+	if slices.ContainsFunc(x.hashes(), func(hash common.Hash) bool { return mined[hash] }) {
+		x.sighted, x.heat = true, 8
+	}
+}
+
+func (x *watch) rouse() {
+	x.settled = false
+	select {
+	case x.wake <- struct{}{}:
+	default:
+	}
 }
 
 func (w *watcher) remove(x *watch) {
@@ -55,17 +76,17 @@ func (w *watcher) remove(x *watch) {
 	if w.stop != nil {
 		w.stop()
 	}
-	w.watches, w.stop, w.live = nil, nil, false
+	w.watches, w.recent, w.stop, w.live = nil, nil, nil, false
 }
 
 // polled records a poll that did not end the wait. It is sound if the endpoints answered.
 func (w *watcher) polled(x *watch, sound bool, covers int, dueAt uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if x.heat--; dueAt > 0 {
-		x.heat = 0
+	if dueAt > 0 {
+		x.sighted, x.heat = false, 0
 	}
-	x.settled, x.covers, x.dueAt, x.heat = sound && x.heat <= 0, covers, dueAt, max(x.heat, 0)
+	x.settled, x.covers, x.dueAt, x.polledAt = sound && !x.sighted, covers, dueAt, time.Now()
 	if w.stop == nil {
 		var ctx context.Context
 		ctx, w.stop = context.WithCancel(w.chain.closing)
@@ -84,7 +105,16 @@ func (w *watcher) needed(x *watch, step time.Duration) bool {
 		return false
 	}
 	w.polledAt[x.account] = time.Now()
-	return true
+	oldest := x
+	for other := range w.watches {
+		if other.account == x.account && other.settled && other.polledAt.Before(oldest.polledAt) {
+			oldest = other
+		}
+	}
+	if oldest != x { // they take turns
+		oldest.rouse()
+	}
+	return oldest == x
 }
 
 // used records that the chain has used an account's nonces below count, perhaps for others' transactions.
@@ -133,19 +163,12 @@ func (w *watcher) saw(ctx context.Context, block provider.BlockSummary) bool {
 			delete(w.polledAt, account)
 		}
 	}
+	w.recent = append(w.recent[max(len(w.recent)-7, 0):], mined)
 	for x := range w.watches {
-		hashes := x.hashes()
-		for _, hash := range hashes {
-			if mined[hash] {
-				x.heat = 3
-			}
-		}
-		if blind || x.heat > 0 || x.settled && (len(hashes) != x.covers || x.dueAt > 0 && block.Number >= x.dueAt) {
-			x.settled = false
-			select {
-			case x.wake <- struct{}{}:
-			default:
-			}
+		x.lookIn(mined)
+		if blind || x.heat > 0 || x.settled && (len(x.hashes()) != x.covers || x.dueAt > 0 && block.Number >= x.dueAt) {
+			x.heat = max(x.heat-1, 0)
+			x.rouse()
 		}
 	}
 	return true

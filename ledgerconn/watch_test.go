@@ -22,7 +22,7 @@ import (
 )
 
 // mining makes a block every 12 s. Block 150 holds the transaction hash.
-func (s scripted) mining(t *testing.T) {
+func (s scripted) mining(t *testing.T, receiptFrom uint64) {
 	go func() {
 		for ticker := time.NewTicker(12 * time.Second); ; {
 			select {
@@ -44,7 +44,7 @@ func (s scripted) mining(t *testing.T) {
 		fakenode.Result(fmt.Sprintf(`{"number":"%#x","hash":"%#064x","parentHash":"%#064x","transactions":[%s]}`, n, n+1, n, held))(w, r)
 	})
 	s.on(getReceipt, func(w http.ResponseWriter, r *fakenode.Request) {
-		if asked, _ := dialect.Hash(jsonrpc.Param(r.Calls[0].Params, 0)); !r.Batch && asked == hash && r.Node.Head.Load() >= 150 {
+		if asked, _ := dialect.Hash(jsonrpc.Param(r.Calls[0].Params, 0)); !r.Batch && asked == hash && r.Node.Head.Load() >= receiptFrom {
 			receiptIn(hash, 150, 151)(w, r)
 			return
 		}
@@ -61,7 +61,7 @@ func (s scripted) calls() (n int) {
 
 func TestWaitsWakeOnBlocksAndEndOnSchedule(t *testing.T) {
 	inBubble(t, 3, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
-		s.mining(t)
+		s.mining(t, 150)
 		start := time.Now()
 		var waits sync.WaitGroup
 		for i := range int64(300) {
@@ -87,6 +87,22 @@ func TestWaitsWakeOnBlocksAndEndOnSchedule(t *testing.T) {
 		<-time.After(time.Hour)
 		expect.Equal(t, "calls once no wait is left", s.calls(), before)
 	})
+}
+
+func TestALateReceiptIsFoundAmongOtherWaits(t *testing.T) {
+	for _, begin := range []time.Duration{time.Second, 605 * time.Second} { // before and just after its block
+		inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+			s.mining(t, 154)
+			start := time.Now()
+			for i := range int64(50) {
+				go func() { _, _ = s.Ledger.Receipt(t.Context(), common.BigToHash(big.NewInt(1e9+i))) }()
+			}
+			<-time.After(begin)
+			_, err := s.Ledger.Receipt(t.Context(), hash)
+			expect.OK(t, err)
+			expect.Between(t, "time", time.Since(start), 54*12*time.Second, 55*12*time.Second)
+		})
+	}
 }
 
 // BenchmarkWaits has 1,000 transactions wait behind a missing nonce on real

@@ -50,13 +50,15 @@ func taking(limit int, refuse fakenode.Script, requests, refusals *atomic.Int64)
 }
 
 var batchRefusals = map[string]fakenode.Script{
-	"as geth":      fakenode.Body(200, `[{"jsonrpc":"2.0","id":$ID,"error":{"code":-32600,"message":"batch too large"}}]`),
-	"413":          fakenode.Body(413, ""),
-	"no batches":   fakenode.Body(200, `{"jsonrpc":"2.0","id":null,"error":{"code":-32600,"message":"batch requests are not supported"}}`),
-	"as a bad key": fakenode.Body(403, "upgrade"),
-	"a crash":      fakenode.Body(500, ""),
-	"in new words": fakenode.Body(400, `{"error":"no"}`),
-	"by dropping":  func(w http.ResponseWriter, r *fakenode.Request) { r.Send(w, r.Replies()[:1]) },
+	"as geth":       fakenode.Body(200, `[{"jsonrpc":"2.0","id":$ID,"error":{"code":-32600,"message":"batch too large"}}]`),
+	"413":           fakenode.Body(413, ""),
+	"no batches":    fakenode.Body(200, `{"jsonrpc":"2.0","id":null,"error":{"code":-32600,"message":"batch requests are not supported"}}`),
+	"as a bad key":  fakenode.Body(403, "upgrade"),
+	"a crash":       fakenode.Body(500, ""),
+	"in new words":  fakenode.Body(400, `{"error":"no"}`),
+	"in silence":    fakenode.Hang,
+	"by hanging up": fakenode.Cut,
+	"by dropping":   func(w http.ResponseWriter, r *fakenode.Request) { r.Send(w, r.Replies()[:1]) },
 }
 
 func TestConcurrentReadsShareRequests(t *testing.T) {
@@ -113,6 +115,7 @@ func TestEachCallInASharedBatchKeepsItsContext(t *testing.T) {
 	inBubble(t, 1, func(t *testing.T, w world) {
 		c := w.dial()
 		w.all(getBalance, fakenode.After(time.Second, fakenode.Answer))
+		crowd(t, c, 60, 5)
 		w.all("eth_call", fakenode.After(5*time.Second, fakenode.Result(`"0x"`)))
 		var all sync.WaitGroup
 		for i := range 60 {

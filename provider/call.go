@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
@@ -30,8 +31,10 @@ type request struct {
 	// decode, if set, reads the result in the same pass as its envelope.
 	decode jsonrpc.ResultReader
 	// piece is set on a read of logs that has been cut to size, and span to its blocks, if they are known.
-	piece    bool
-	span     uint64
+	piece bool
+	span  uint64
+	// within is set on a read of one block's logs. Some nodes answer for a block that they lack with an empty list.
+	within   *common.Hash
 	maxReply int64 // replaces the client's, if set
 }
 

@@ -125,7 +125,11 @@ func (f *followed) subscribe(ctx context.Context, n *node, heard func(*follow.Bl
 		return nil, v
 	}
 	socket, err := wire.NewSocket(n.way, func(message []byte) {
-		if b, err := parseBlock(jsonrpc.Field(jsonrpc.Field(message, "params"), "result")); err == nil && heard(b) {
+		b, err := parseBlock(jsonrpc.Field(jsonrpc.Field(message, "params"), "result"))
+		if err != nil {
+			return
+		}
+		if b.Transactions = nil; heard(b) { // a head need not list them truly
 			f.heads.Holds(&n.head, b.Number)
 			f.heads.Served(&n.head, b.Number)
 		}

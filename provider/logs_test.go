@@ -168,3 +168,13 @@ func BenchmarkMillionLogs(b *testing.B) {
 		b.ReportMetric(float64(peak>>20), "peak-MiB")
 	}
 }
+
+func TestAnUnknownErrorDoesNotStopASplit(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, w world) {
+		w.Nodes[0].On(getLogs, fakenode.Error(-32000, "that will not do"))
+		w.Nodes[1].On(getLogs, ranged(10, 1, new(atomic.Int64)))
+		logs, err := w.dial().FilterLogs(t.Context(), between(0, 99))
+		expect.OK(t, err)
+		expectRun(t, logs, 0, 100)
+	})
+}

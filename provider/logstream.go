@@ -24,6 +24,8 @@ type Checkpoint struct {
 	Number uint64
 	// Hash lets a later reader take back that block if it has left the chain. It is zero for a final block.
 	Hash common.Hash
+	// First keeps a reorg from taking back the logs of earlier blocks, which the reader never had.
+	First uint64
 }
 
 // LogStep is the logs that take a reader to a checkpoint. Those that a reorg
@@ -81,13 +83,18 @@ type logStream struct {
 	emit     func(context.Context, LogStep) error
 
 	// given holds what the reader has had of each block that a reorg could take back.
-	given map[Checkpoint][]types.Log
-	// inherited is the last block whose logs the reader had before this stream, or in a leap.
-	inherited uint64
+	given map[blockID][]types.Log
+	// inherited is the last block whose logs the reader had before this stream, and first the first that it has had at all.
+	inherited, first uint64
+}
+
+type blockID struct {
+	number uint64
+	hash   common.Hash
 }
 
 func (c *Client) newLogStream(ctx context.Context, q ethereum.FilterQuery, after Checkpoint) (*logStream, error) {
-	s := &logStream{client: c, to: math.MaxUint64, given: map[Checkpoint][]types.Log{}, inherited: after.Number}
+	s := &logStream{client: c, to: math.MaxUint64, given: map[blockID][]types.Log{}, inherited: after.Number, first: after.First}
 	s.query.Addresses = slices.Clone(q.Addresses)
 	for _, choices := range q.Topics {
 		s.query.Topics = append(s.query.Topics, slices.Clone(choices))
@@ -123,6 +130,9 @@ func (c *Client) newLogStream(ctx context.Context, q ethereum.FilterQuery, after
 		s.cursor.Close()
 		return nil, err
 	}
+	if after == (Checkpoint{}) {
+		s.first = s.cursor.Tip().Number + 1
+	}
 	return s, nil
 }
 
@@ -137,8 +147,7 @@ func (s *logStream) fetch(ctx context.Context, b *follow.Block) ([]types.Log, er
 	if err != nil {
 		return nil, err
 	}
-	// Some nodes answer for a block that they lack as yet with an empty list.
-	r.piece, r.span, r.target = true, 1, dialect.Target{At: dialect.AtNumber, Number: b.Number, First: b.Number, Numbered: true}
+	r.piece, r.span, r.within, r.target = true, 1, &b.Hash, dialect.Target{At: dialect.AtNumber, Number: b.Number, First: b.Number, Numbered: true}
 	logs, err := logsShape.of(ctx, s.client, s.client.call(ctx, r))
 	if slices.ContainsFunc(logs, func(l types.Log) bool { return l.BlockHash != b.Hash }) {
 		return nil, errors.New("the node ignores the blockHash of a filter")
@@ -153,7 +162,7 @@ func (s *logStream) take(ctx context.Context, step follow.Step) error {
 	blocks := slices.Concat(step.Removed, step.Added)
 	logs, err := inParallel(ctx, len(blocks), func(ctx context.Context, i int) ([]types.Log, error) {
 		b := blocks[i]
-		if given, ok := s.given[Checkpoint{b.Number, b.Hash}]; i < len(step.Removed) && (ok || b.Number > s.inherited) {
+		if given, ok := s.given[blockID{b.Number, b.Hash}]; i < len(step.Removed) && (ok || b.Number > s.inherited || b.Number < s.first) {
 			return given, nil
 		}
 		return s.fetch(ctx, b)
@@ -161,9 +170,10 @@ func (s *logStream) take(ctx context.Context, step follow.Step) error {
 	if err != nil {
 		return err
 	}
-	out := LogStep{Through: Checkpoint{step.Last().Number, step.Last().Hash}}
+	s.first = min(s.first, step.Added[0].Number)
+	out := LogStep{Through: Checkpoint{step.Last().Number, step.Last().Hash, s.first}}
 	for i, b := range blocks {
-		at, removed := Checkpoint{b.Number, b.Hash}, i < len(step.Removed)
+		at, removed := blockID{b.Number, b.Hash}, i < len(step.Removed)
 		if s.given[at] = logs[i]; removed {
 			delete(s.given, at)
 			slices.Reverse(logs[i])
@@ -174,7 +184,7 @@ func (s *logStream) take(ctx context.Context, step follow.Step) error {
 			out.Logs = append(out.Logs, l)
 		}
 	}
-	maps.DeleteFunc(s.given, func(at Checkpoint, _ []types.Log) bool { return at.Number+follow.Window < out.Through.Number })
+	maps.DeleteFunc(s.given, func(at blockID, _ []types.Log) bool { return at.number+follow.Window < out.Through.Number })
 	return s.emit(ctx, out)
 }
 
@@ -188,7 +198,7 @@ func (s *logStream) leap(ctx context.Context, to *follow.Block) error {
 	q.FromBlock, q.ToBlock = new(big.Int).SetUint64(first), new(big.Int).SetUint64(last)
 	for page, err := range s.client.ScanLogs(ctx, q) {
 		if err == nil {
-			err = s.emit(ctx, LogStep{page.Logs, Checkpoint{Number: page.To}})
+			err = s.emit(ctx, LogStep{page.Logs, Checkpoint{Number: page.To, First: s.first}})
 		}
 		if err != nil {
 			return err

@@ -8,6 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/lru"
+
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
@@ -31,13 +34,16 @@ type node struct {
 	heardAt    atomic.Int64 // Unix time of its last reply
 	refusedAt  atomic.Int64 // Unix time at which it last would not name its head
 
-	batchers   sync.Map    // by method
-	batchLimit limit.Limit // in calls
-	rangeLimit limit.Limit // in blocks of logs
+	blocks     *lru.Cache[common.Hash, struct{}] // that it is known to have
+	loneTook   atomic.Int64                      // the time of its last read that could have been in a batch
+	batchers   sync.Map                          // by method
+	batchLimit limit.Limit                       // in calls
+	rangeLimit limit.Limit                       // in blocks of logs
 }
 
 func (c *RPC) newNode(u *url.URL, spec Endpoint, label string) (*node, error) {
 	n := &node{label: label, domain: cmp.Or(spec.Domain, endpoint.Domain(u)), spec: spec, redactor: endpoint.NewRedactor(u, spec.Header)}
+	n.blocks = lru.NewCache[common.Hash, struct{}](64)
 	n.head.Ask = func(ctx context.Context) (uint64, error) { return c.checkHead(ctx, n) }
 	n.head.Time = func(ctx context.Context) time.Time { return c.headTime(ctx, n) }
 	n.way = wire.Config{

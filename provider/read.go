@@ -85,6 +85,9 @@ func (r *reading) attempt(ctx context.Context, n *node) (struct{}, rotation.Verd
 		if places != nil {
 			i = places[i]
 		}
+		if r.parcel.splits && a.Class == rotation.TooLarge { // which explains an error that no rule knew
+			r.slots[i].held = false
+		}
 		r.slots[i].take(a, ctx.Err() != nil)
 		if gravity(a.Class) > gravity(worst.Class) {
 			worst = a.Verdict

@@ -82,3 +82,13 @@ func TestRefusedHandshakeHasItsClassAndNoKey(t *testing.T) {
 	expect.Equal(t, "class", provider.ClassOf(err), rotation.Auth)
 	expect.Equal(t, err.Error(), strings.Contains(err.Error(), "SECRET"), false)
 }
+
+func TestStrayMessagesDoNotMakeAnErrorSeemClaimed(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		c := w.dialSockets(provider.WithMaxRetries(0))
+		w.all("net_version", fakenode.Body(200, `{"type":"keepalive"}`))
+		expect.Equal(t, "no answer", provider.ClassOf(c.CallContext(within(t, time.Second), nil, "net_version")), rotation.Timeout)
+		w.all(sendRaw, fakenode.Executing(fakenode.Body(200, `{"id":null,"error":{"code":-32005,"message":"rate limit exceeded"}}`)))
+		expect.OK(t, c.SendTransaction(t.Context(), payment(0))) // the error may be the other call's, so it is looked up
+	})
+}

@@ -24,7 +24,7 @@ var errStopped = errors.New("stopped")
 
 // refusalPatience is how long a step is tried again after a node has refused
 // it. The block may just have left the chain, or may not be indexed yet.
-const refusalPatience = 10 * time.Second
+const refusalPatience = 2 * time.Minute
 
 // walk gives take each step, until it returns errStopped or cannot succeed.
 // Take must do nothing that it cannot repeat until it can no longer fail.
@@ -33,7 +33,10 @@ func (c *Client) walk(ctx context.Context, cursor *follow.Cursor, take func(cont
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.ctx, cancel)()
-	var refusedAt time.Time
+	var (
+		refusedAt time.Time
+		warned    bool
+	)
 	const firstPause, maxPause = 25 * time.Millisecond, 2 * time.Second
 	for pause := firstPause; ; {
 		step, err := cursor.Next(ctx)
@@ -43,7 +46,7 @@ func (c *Client) walk(ctx context.Context, cursor *follow.Cursor, take func(cont
 		switch {
 		case err == nil:
 			cursor.Commit(step)
-			pause, refusedAt = firstPause, time.Time{}
+			pause, refusedAt, warned = firstPause, time.Time{}, false
 			continue
 		case errors.Is(err, errStopped):
 			return nil
@@ -53,17 +56,26 @@ func (c *Client) walk(ctx context.Context, cursor *follow.Cursor, take func(cont
 			return ctx.Err()
 		case errors.Is(err, ErrReorg):
 			return err
-		case !slices.Contains(refusals, ClassOf(err)):
+		case !slices.Contains(refusals, ClassOf(err)) || c.someoneAway():
 			refusedAt = time.Time{}
 		case refusedAt.IsZero():
 			refusedAt = time.Now()
 		case time.Since(refusedAt) > refusalPatience:
 			return fmt.Errorf("following the chain after block %d: %w", cursor.Tip().Number, err)
 		}
+		if pause == maxPause && !warned {
+			warned = true
+			c.cfg.logger.Warn().Uint64("after", cursor.Tip().Number).Err(err).Msg("a stream is held up")
+		}
 		cursor.Doubt()
 		follow.Sleep(ctx, pause)
 		pause = min(2*pause, maxPause)
 	}
+}
+
+// someoneAway reports an endpoint that is out of service, and may serve what the others refuse.
+func (c *Client) someoneAway() bool {
+	return slices.ContainsFunc(c.Status().Endpoints, func(e EndpointStatus) bool { return e.State == rotation.Cooling || e.State == rotation.Trial })
 }
 
 // refusals are the failures that waiting does not mend.
@@ -119,7 +131,7 @@ var errNilChannel = errors.New("the channel is nil")
 // is such a URL, and otherwise by polling. It outlasts failovers and outages,
 // and fills the gap afterwards. A slow reader falls behind, and loses nothing.
 // It ends with an error on Close, on a reorg over 256 blocks deep ([ErrReorg]),
-// and when the endpoints keep refusing what it asks. The context bounds only this call.
+// and when every endpoint refuses what it asks for 2 minutes. The context bounds only this call.
 func (c *Client) SubscribeNewHead(ctx context.Context, ch chan<- *types.Header) (ethereum.Subscription, error) {
 	if ch == nil {
 		return nil, errNilChannel

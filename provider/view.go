@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -92,10 +94,15 @@ func (c *RPC) fetch(ctx context.Context, n *node, p parcel, v *view) []answer {
 	if verdict := c.verify(ctx, n); verdict.Class != rotation.OK {
 		return failed(n, verdict, len(p.requests))
 	}
+	if block := p.requests[0].within; block != nil {
+		if a := c.holds(ctx, n, *block); a.Class != rotation.OK {
+			return []answer{a}
+		}
+	}
 	var check *heads.Check
 	for _, r := range p.requests {
 		switch head := n.head.Head(); {
-		case n.headless() || check != nil:
+		case n.headless() || check != nil || r.within != nil:
 		case r.needsBlock() && head < r.target.Number:
 			// First, as a block that arrives after the list is made would vouch for a short one.
 			check = c.heads.Check(&n.head)
@@ -132,6 +139,21 @@ func (c *RPC) fetch(ctx context.Context, n *node, p parcel, v *view) []answer {
 		}
 	}
 	return answers
+}
+
+// holds makes sure that n has a block, on whichever branch.
+func (c *RPC) holds(ctx context.Context, n *node, hash common.Hash) answer {
+	if n.blocks.Contains(hash) {
+		return answer{Verdict: rotation.Verdict{Class: rotation.OK}}
+	}
+	_, _, a := query(ctx, c, n, dialect.Query[uint64]{Method: "eth_getBlockByHash", Params: `["` + hash.Hex() + `",false]`, Read: dialect.Quantity})
+	switch a.Class {
+	case rotation.OK:
+		n.blocks.Add(hash, struct{}{})
+	case rotation.Missing:
+		return c.behind(n, fmt.Errorf("it lacks block %s", hash))
+	}
+	return a
 }
 
 func lacks(head, block uint64) error {
@@ -177,7 +199,7 @@ func (v *vetting) pass(ctx context.Context, r *request, a *answer) error {
 		return v.reach(ctx, shown)
 	case shows:
 		v.heads.Served(source, shown)
-	case v.node.headless():
+	case v.node.headless() || r.within != nil:
 	case r.needsBlock() && a.Class == rotation.OK && v.had < r.target.Number,
 		a.Class == rotation.Missing && r.target.At == dialect.AtNumber && v.had < r.target.Number && r.target.Number <= v.heads.Floor():
 		return lacks(v.had, r.target.Number)

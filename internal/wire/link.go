@@ -2,6 +2,7 @@ package wire
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,21 +23,27 @@ type link struct {
 	refusal *Response
 
 	heardAt atomic.Int64 // in Unix nanoseconds
-	owed    atomic.Int64 // requests that left and have had no reply, given up on or not
 
-	mu      sync.Mutex
-	waiting map[uint64]*call // by first id
-	pong    chan struct{}    // closed, and replaced, by the next pong
+	mu sync.Mutex
+	// owed holds, by first id, the calls that have had no reply, whether or not anyone still waits.
+	owed map[uint64]*call
+	// murky is set once owed has had to forget some.
+	murky bool
+	pong  chan struct{} // closed, and replaced, by the next pong
 }
 
 type call struct {
 	Request
 	body  sealable
 	reply chan Response
+	left  bool // its caller has; guarded by link.mu
 }
 
+// maxOwed bounds what is kept of calls that an endpoint never answers.
+const maxOwed = 4096
+
 func newLink() *link {
-	return &link{open: make(chan struct{}), broken: make(chan struct{}), out: make(chan *call), waiting: map[uint64]*call{}, pong: make(chan struct{})}
+	return &link{open: make(chan struct{}), broken: make(chan struct{}), out: make(chan *call), owed: map[uint64]*call{}, pong: make(chan struct{})}
 }
 
 func (l *link) end(err error) {
@@ -77,10 +84,13 @@ func (l *link) serve(conn *websocket.Conn, notify func([]byte)) error {
 			return err
 		}
 		l.heard()
-		if id, ok := jsonrpc.FirstID(message); ok || jsonrpc.Field(message, "method") == nil {
+		switch id, _ := jsonrpc.FirstID(message); {
+		case id != 0: // ours start at 1
 			l.deliver(id, message)
-		} else if notify != nil {
+		case jsonrpc.Field(message, "method") != nil && notify != nil:
 			notify(message)
+		case jsonrpc.ErrorIn(message) != nil:
+			l.broadcast(message)
 		}
 	}
 }
@@ -93,8 +103,8 @@ func (l *link) write() {
 			if !c.body.open() {
 				continue
 			}
-			l.owed.Add(1)
-			if l.conn.WriteMessage(websocket.TextMessage, c.Body) != nil {
+			body := c.Body
+			if c.Body = nil; l.conn.WriteMessage(websocket.TextMessage, body) != nil { // a call that is never answered need not keep it
 				_ = l.conn.Close()
 				return
 			}
@@ -104,23 +114,45 @@ func (l *link) write() {
 	}
 }
 
-// deliver gives a reply to its call. One with id 0, which is none of ours, goes to every call that has left.
 func (l *link) deliver(id uint64, message []byte) {
-	unclaimed := l.owed.Add(-1) != 0 && id == 0
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	hand := func(c *call) {
-		delete(l.waiting, c.FirstID)
-		c.reply <- Response{Body: message, Unclaimed: unclaimed}
-	}
-	if c := l.waiting[id]; c != nil {
-		hand(c)
-		return
-	}
-	for _, c := range l.waiting {
-		if c.FirstID < id && id < c.EndID || id == 0 && c.body.state.Load() == opened {
-			hand(c)
+	c := l.owed[id]
+	if c == nil { // the replies to a batch come in any order
+		for _, other := range l.owed {
+			if other.FirstID < id && id < other.EndID {
+				c = other
+			}
 		}
+	}
+	if c != nil {
+		delete(l.owed, c.FirstID)
+		c.answer(Response{Body: message})
+	}
+}
+
+// broadcast gives an error with no id to every call that it can be for. If there are several, each still owes its reply.
+func (l *link) broadcast(message []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	unclaimed := !l.alone()
+	for id, c := range l.owed {
+		if c.body.state.Load() != opened {
+			continue
+		}
+		if c.answer(Response{Body: message, Unclaimed: unclaimed}); !unclaimed {
+			delete(l.owed, id)
+		}
+	}
+}
+
+// alone reports that only one call can be the cause of what comes. The caller holds mu.
+func (l *link) alone() bool { return len(l.owed) == 1 && !l.murky }
+
+func (c *call) answer(r Response) {
+	select {
+	case c.reply <- r:
+	default:
 	}
 }
 
@@ -128,8 +160,23 @@ func (l *link) begin(r Request) *call {
 	c := &call{Request: r, reply: make(chan Response, 1)}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.waiting[r.FirstID] = c
+	if len(l.owed) >= maxOwed && len(l.owed)%maxOwed == 0 {
+		maps.DeleteFunc(l.owed, func(_ uint64, c *call) bool { return c.left })
+		l.murky = true
+	}
+	l.owed[r.FirstID] = c
 	return c
+}
+
+// leave reports whether the call never left, and whether it was the only one.
+func (l *link) leave(c *call) (unsent, alone bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if unsent, alone = c.body.seal(), l.alone(); unsent {
+		delete(l.owed, c.FirstID)
+	}
+	c.left = true
+	return unsent, alone
 }
 
 // await sends the call, and returns false if ctx or the connection ends before its reply.
@@ -143,9 +190,6 @@ func (l *link) await(ctx context.Context, c *call) (Response, bool) {
 		case <-ctx.Done():
 		case <-l.broken:
 		}
-		l.mu.Lock()
-		delete(l.waiting, c.FirstID)
-		l.mu.Unlock()
 		if len(c.reply) > 0 {
 			return <-c.reply, true
 		}

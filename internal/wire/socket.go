@@ -96,13 +96,14 @@ func (s *Socket) Exchange(ctx context.Context, r Request) (Response, rotation.Ve
 	start := time.Now()
 	c := l.begin(r)
 	reply, ok := l.await(ctx, c)
+	unsent, alone := l.leave(c)
 	limit := cmp.Or(r.MaxReply, s.cfg.MaxReply)
 	var v rotation.Verdict
 	switch {
 	case ok && int64(len(reply.Body)) <= limit:
 		reply.Status = http.StatusOK
 		return reply, rotation.Verdict{Class: rotation.OK}
-	case ok, ctx.Err() == nil && errors.Is(l.err, websocket.ErrReadLimit) && l.owed.Load() == 1:
+	case ok, ctx.Err() == nil && errors.Is(l.err, websocket.ErrReadLimit) && alone:
 		return Response{}, overLimit(limit)
 	case ctx.Err() == nil:
 		v = s.conns.exchangeFailure(ctx, rotation.Reset, l.err)
@@ -113,6 +114,6 @@ func (s *Socket) Exchange(ctx context.Context, r Request) (Response, rotation.Ve
 			go l.alive(s.conns.ctx, s.cfg.ConnectTimeout)
 		}
 	}
-	v.NotSent = c.body.seal()
+	v.NotSent = unsent
 	return Response{}, v
 }

@@ -42,6 +42,8 @@ type Cursor struct {
 	trail []*Block // the chain as the reader knows it; the first may lack its Parent
 	// resumed says that the reader also knows the blocks before its first, which must then be found to be taken back.
 	resumed bool
+	// final is the last block that was leapt to. It, and those before it, cannot be taken back.
+	final uint64
 }
 
 // Join returns a cursor at the newest block.
@@ -104,7 +106,7 @@ func (c *Cursor) Commit(s Step) {
 	keep := slices.IndexFunc(c.trail, func(b *Block) bool { return b.Number >= s.Added[0].Number })
 	switch {
 	case s.Leap:
-		c.trail, c.resumed = nil, true
+		c.trail, c.final = nil, s.Last().Number
 	case keep >= 0:
 		c.trail = c.trail[:keep]
 	}
@@ -165,7 +167,7 @@ func (c *Cursor) toward(ctx context.Context, head *Block) (Step, error) {
 // joins reports whether b's parent is on the trail, which it follows further back if need be.
 func (c *Cursor) joins(ctx context.Context, b *Block) (bool, error) {
 	tip := c.Tip()
-	if b.Number == 0 || b.Number+Window <= tip.Number {
+	if b.Number <= c.final || b.Number+Window <= tip.Number {
 		return false, fmt.Errorf("%w more than %d blocks deep, below block %d", ErrReorg, Window, tip.Number)
 	}
 	if oldest := c.trail[0]; b.Number == oldest.Number {

@@ -102,7 +102,7 @@ func (s *filters) block(ctx context.Context, which string) (provider.Checkpoint,
 	if err == nil && b.Hash == (common.Hash{}) {
 		err = ethereum.NotFound
 	}
-	return provider.Checkpoint{Number: uint64(b.Number), Hash: b.Hash}, err
+	return provider.Checkpoint{Number: uint64(b.Number), Hash: b.Hash, First: uint64(b.Number) + 1}, err
 }
 
 func (s *filters) add(ctx context.Context, params []byte, logs bool) (_ json.RawMessage, err error) {
@@ -135,7 +135,7 @@ func (s *filters) changes(ctx context.Context, f *filter) (json.RawMessage, erro
 	head, err := s.block(ctx, "latest")
 	if err != nil {
 		return nil, err
-	} else if head == f.at || head.Number < f.at.Number {
+	} else if head.Hash == f.at.Hash || head.Number < f.at.Number {
 		return json.RawMessage("[]"), nil
 	}
 	at, logs, hashes := f.at, []types.Log{}, []common.Hash{}
