@@ -60,7 +60,7 @@ func (c *chain) draft(ctx context.Context, from common.Address, content fees.Con
 	}
 	if d.Content = content; d.Gas == 0 {
 		if d.Gas, err = c.client.EstimateGas(ctx, ethereum.CallMsg{From: from, To: d.To, Value: d.Value, Data: d.Data}); err != nil {
-			return d, err
+			return d, fees.EstimateError{Err: err}
 		}
 		d.Gas = withMargin(d.Gas)
 	}

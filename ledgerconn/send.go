@@ -92,7 +92,7 @@ func (d dispatcher) inTurn(ctx context.Context, account *track.Account, next fun
 	}
 	outcome := provider.OutcomeOf(err)
 	var p *Pending
-	if outcome == provider.Accepted || outcome == provider.Unknown || journal.Stayed(tx) != nil {
+	if outcome == provider.Accepted || outcome == provider.Unknown || journal.Stayed(tx, outcome == provider.Rejected) != nil {
 		p = &Pending{d, account.Hold(tx.Nonce(), tx), tx}
 	} else if node, ok := errors.AsType[rpc.Error](err); ok && outcome == provider.Rejected && dialect.NonceTaken(node.Error()) {
 		account.Hold(tx.Nonce(), nil)

@@ -85,8 +85,6 @@ func mayHaveRun(class rotation.Class, status int, text string) bool {
 		return true
 	case rotation.AlreadyKnown:
 		return false
-	case rotation.RateLimit:
-		return afterRunning.MatchString(text)
 	default:
 		return afterRunning.MatchString(text) || status == http.StatusBadGateway || status == http.StatusGatewayTimeout
 	}

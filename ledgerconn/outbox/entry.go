@@ -42,7 +42,7 @@ const (
 	Pending  State = "pending"  // a node holds it
 	Mined    State = "mined"    // it succeeded
 	Reverted State = "reverted" // it was mined, and failed
-	Rejected State = "rejected" // the chain refused it
+	Rejected State = "rejected" // the chain refused it, or it was cancelled, before it could be mined
 	Replaced State = "replaced" // another transaction used its nonce, in a final block
 	Expired  State = "expired"  // its time passed before it was sent
 )

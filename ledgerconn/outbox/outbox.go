@@ -154,22 +154,6 @@ func (o *Outbox) Wait(ctx context.Context, key string) (Entry, error) {
 	}
 }
 
-// Resend lets the saved bytes of an entry that is in doubt go out once more,
-// whatever the policy. That happens after the next lookup finds nothing.
-func (o *Outbox) Resend(key string) error {
-	r, err := o.change(key, func(r *record) error {
-		if r.Released = true; r.State != InDoubt {
-			return fmt.Errorf("it is %s, not in doubt", r.State)
-		}
-		return nil
-	})
-	if err != nil {
-		return o.explain(key, err)
-	}
-	signal(o.workers[r.Chain].kick)
-	return nil
-}
-
 // change is the way of every change to an entry. Edit may run more than once.
 func (o *Outbox) change(key string, edit func(*record) error) (r *record, err error) {
 	var was record

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/big"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -26,16 +28,7 @@ import (
 
 // onSends answers sends in the node's place.
 func onSends(status int, body string) providertest.Fault {
-	return providertest.Wrap(func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			request, _ := io.ReadAll(r.Body)
-			if r.Body = io.NopCloser(bytes.NewReader(request)); !bytes.Contains(request, []byte("eth_send")) {
-				next.ServeHTTP(w, r)
-				return
-			}
-			http.Error(w, body, status)
-		})
-	})
+	return answering("eth_send", false, status, body)
 }
 
 func TestAKeyStandsForOnePayment(t *testing.T) {
@@ -240,5 +233,90 @@ func TestCloseLetsASavedSendFinish(t *testing.T) {
 	for e, err := range outbox.Read(r.path) {
 		expect.OK(t, err)
 		expect.Equal(t, "state", e.State, outbox.Pending)
+	}
+}
+
+// answering gives a body in place of the node's reply to a method, after the node has run it if run is set.
+func answering(method string, run bool, status int, body string) providertest.Fault {
+	return providertest.Wrap(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			request, _ := io.ReadAll(r.Body)
+			if r.Body = io.NopCloser(bytes.NewReader(request)); !bytes.Contains(request, []byte(method)) {
+				next.ServeHTTP(w, r)
+				return
+			} else if run {
+				next.ServeHTTP(httptest.NewRecorder(), r)
+			}
+			http.Error(w, body, status)
+		})
+	})
+}
+
+func TestOnlyAVerdictOnTheEntryRejectsIt(t *testing.T) {
+	r := newRig(t, usual())
+	r.nodes.MineEvery(50 * time.Millisecond)
+	for i, method := range []string{"eth_getTransactionCount", "eth_estimateGas"} {
+		r.setAll(answering(method, false, 200, `{"id":null,"error":{"code":-32000,"message":"leveldb: closed"}}`))
+		r.submit(i, payment(i))
+		expect.Equal(t, "state", r.until(i, func(e outbox.Entry) bool { return e.Reason != "" }).State, outbox.Queued)
+		r.setAll()
+		r.reaches(i, outbox.Mined)
+	}
+}
+
+func TestARefusalThatWasFalseDoesNotPayTwice(t *testing.T) {
+	r := newRig(t, usual())
+	r.nodes.MineEvery(50 * time.Millisecond)
+	r.setAll(answering("eth_send", true, http.StatusTooManyRequests, "slow down"))
+	r.submit(0, payment(0))
+	r.reaches(0, outbox.Mined)
+	r.setAll()
+	r.submit(1, payment(1))
+	expect.Equal(t, "the next nonce", r.reaches(1, outbox.Mined).Transactions[0].Nonce(), 1)
+	expectPaidOnce(t, r.nodes, 0)
+}
+
+func TestSignedEntriesNeitherEvictNorWedgeIntents(t *testing.T) {
+	r := newRig(t, usual())
+	tooMuch := payment(1)
+	tooMuch.Value = new(big.Int).Lsh(common.Big1, 200)
+	_, err := r.SubmitSigned(keyOf(0), "dev", payer.Transfer(1, recipient(0), big.NewInt(1))) // behind a gap
+	expect.OK(t, err)
+	r.submit(1, tooMuch)
+	r.submit(2, payment(2))
+	r.reaches(2, outbox.Pending)
+	_, err = r.SubmitSigned(keyOf(3), "dev", payer.Transfer(0, recipient(2), big.NewInt(3)))
+	expect.OK(t, err)
+	expect.Says(t, errors.New(r.reaches(3, outbox.Rejected).Reason), "its nonce is that of")
+	r.nodes.Mine()
+	r.reaches(0, outbox.Mined)
+	expectPaidOnce(t, r.nodes, 2)
+}
+
+func TestAnEntryInDoubtThatIsRefusedOrCancelledFreesItsAccount(t *testing.T) {
+	for _, refused := range []bool{true, false} {
+		t.Run(fmt.Sprint("refused ", refused), func(t *testing.T) {
+			cfg, first := usual(), payment(0)
+			if first.Gas = 20_000; !refused {
+				cfg.Resend, first.Gas = outbox.NeverResend, 0
+			}
+			r := newRig(t, cfg)
+			r.nodes.MineEvery(20 * time.Millisecond)
+			r.setAll(onSends(http.StatusBadGateway, ""))
+			for i, intent := range []outbox.Intent{first, payment(1), payment(2)} {
+				r.submit(i, intent)
+			}
+			r.until(1, func(e outbox.Entry) bool { return strings.Contains(e.Reason, "in doubt") })
+			expect.OK(t, r.Cancel(keyOf(2)))
+			if r.setAll(); !refused {
+				expect.OK(t, r.Cancel(keyOf(0)))
+			}
+			r.reaches(0, outbox.Replaced)
+			r.reaches(1, outbox.Mined)
+			r.reaches(2, outbox.Rejected)
+			balance, err := r.nodes.Truth.BalanceAt(t.Context(), recipient(0), nil)
+			expect.OK(t, err)
+			expect.Equal(t, "what the first paid", balance.Int64(), 0)
+		})
 	}
 }

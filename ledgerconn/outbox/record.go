@@ -63,6 +63,11 @@ type record struct {
 	FinalAt     time.Time   `json:"final_at,omitzero"`
 	Sends       int         `json:"sends,omitzero"`
 	Released    bool        `json:"released,omitzero"` // the caller has asked for one resend
+	// Refused is the last that an endpoint turned away while the entry was queued.
+	Refused *signed `json:"refused,omitzero"`
+	// Cancelled says that its nonce is to go to an empty transaction, of which Cancellation is the last.
+	Cancelled    bool    `json:"cancelled,omitzero"`
+	Cancellation *signed `json:"cancellation,omitzero"`
 }
 
 // signed is saved as the bytes that are sent.

@@ -7,10 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/provider"
+	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
 // look says when an unmined entry is next looked up.
@@ -20,16 +22,32 @@ type look struct {
 	sends int // that the entry had then
 }
 
-// settle brings the account's entries in flight up to date. It returns how many
-// are still unmined, and the first that is in doubt with its nonce free.
-func (l lane) settle(ctx context.Context) (unmined int, doubt *record, err error) {
+// flight is an account's entries that are sent, and whose nonces are still free.
+type flight struct {
+	unmined []*record
+	doubt   *record // the first that is in doubt
+	moving  bool    // one has the chain's next nonce
+}
+
+// holderOf finds an intent that a signed entry would push out of the pool.
+func (f flight) holderOf(r *record) *record {
+	for _, other := range f.unmined {
+		if r.Given != nil && other.Given == nil && other.newest().Nonce() == r.Given.tx.Nonce() {
+			return other
+		}
+	}
+	return nil
+}
+
+// settle brings the account's entries in flight up to date.
+func (l lane) settle(ctx context.Context) (f flight, err error) {
 	records, err := firstOf(l.store, flying, l.prefix, 0, nil)
 	if err != nil || len(records) == 0 {
-		return 0, nil, err
+		return f, err
 	}
 	used, err := l.chain.Provider.NonceAt(ctx, l.account, nil)
 	if err != nil {
-		return 0, nil, err
+		return f, err
 	}
 	var reads errgroup.Group
 	reads.SetLimit(maxFlying)
@@ -45,20 +63,21 @@ func (l lane) settle(ctx context.Context) (unmined int, doubt *record, err error
 		})
 	}
 	if err := reads.Wait(); err != nil {
-		return 0, nil, err
+		return f, err
 	}
 	for i, r := range records {
 		if r.newest().Nonce() < used {
 			continue
 		}
 		if err := l.push(ctx, r, lost[i], used, records[:i]); err != nil {
-			return 0, nil, err
+			return f, err
 		}
-		if unmined++; r.State == InDoubt && doubt == nil {
-			doubt = r
+		f.unmined, f.moving = append(f.unmined, r), f.moving || r.newest().Nonce() == used
+		if r.State == InDoubt && f.doubt == nil {
+			f.doubt = r
 		}
 	}
-	return unmined, doubt, nil
+	return f, nil
 }
 
 // land finds what became of an entry whose nonce the chain has used.
@@ -68,7 +87,7 @@ func (l lane) land(ctx context.Context, r *record) error {
 		return err
 	}
 	receipt, err := p.Wait(ctx, ledgerconn.RetryAttempts(1))
-	if reverted := errors.Is(err, ledgerconn.ErrReverted); receipt != nil && (err == nil || reverted) {
+	if reverted := errors.Is(err, ledgerconn.ErrReverted); (err == nil || reverted) && slices.Contains(r.hashes(), receipt.TxHash) {
 		l.looks.Delete(r.Key)
 		_, saveErr := l.change(r.Key, func(r *record) error {
 			r.State, r.Reason, r.MinedHash, r.Block, r.BlockHash = Mined, "", receipt.TxHash, receipt.BlockNumber.Uint64(), receipt.BlockHash
@@ -86,10 +105,15 @@ func (l lane) land(ctx context.Context, r *record) error {
 	switch proved, err := l.chain.Provider.Replaced(ctx, l.account, nonce, r.hashes()...); {
 	case err != nil:
 		return err
+	case !proved && r.Cancelled:
+		return nil
 	case !proved:
 		return l.note(r, r.State, fmt.Sprintf("nonce %d is used, and no endpoint has a receipt for it as yet: a final block will tell", nonce))
 	}
 	l.looks.Delete(r.Key)
+	if r.Cancelled {
+		return l.finish(r, Replaced, r.Reason)
+	}
 	return l.finish(r, Replaced, fmt.Sprintf("another transaction used nonce %d", nonce))
 }
 
@@ -119,12 +143,18 @@ func (l lane) lookUp(ctx context.Context, r *record) (lost bool, err error) {
 	for _, e := range l.chain.Provider.Status().Endpoints {
 		slowest = max(slowest, e.Latency)
 	}
-	for _, hash := range slices.Backward(r.hashes()) {
+	hashes := r.hashes()
+	if r.Cancelled && r.Cancellation == nil {
+		return true, nil
+	} else if r.Cancelled {
+		hashes = []common.Hash{r.Cancellation.tx.Hash()}
+	}
+	for _, hash := range slices.Backward(hashes) {
 		asking, cancel := context.WithTimeout(ctx, 100*time.Millisecond+4*slowest)
 		outcome, err := l.chain.Provider.Lookup(asking, hash)
 		cancel()
 		switch {
-		case outcome == provider.Accepted && r.State == Pending:
+		case outcome == provider.Accepted && (r.State == Pending || r.Cancelled):
 			return false, nil
 		case outcome == provider.Accepted:
 			return false, l.note(r, Pending, "")
@@ -144,13 +174,20 @@ func (l lane) push(ctx context.Context, r *record, lost bool, next uint64, earli
 	}
 	nonce, stuck := r.newest().Nonce(), r.State == Pending && time.Since(r.SentAt) > 4*l.blockTime()
 	switch {
+	case r.Cancelled && lost:
+		return l.cancel(ctx, r, p)
+	case r.Cancelled:
+		return nil
 	case lost && !r.Released && !l.cfg.Resend(r.entry()):
-		return l.note(r, InDoubt, fmt.Sprintf("no endpoint knows it, and nonce %d is still free, yet it can be mined: the policy does not let it be sent again", nonce))
+		return l.note(r, InDoubt, fmt.Sprintf("no endpoint knows it, and nonce %d is still free, yet it can be mined: the policy does not let it be sent again, so call Resend or Cancel", nonce))
 	case lost:
 		if _, err = l.send(ctx, r, p.Resend); err == nil || ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if stuck = refusedByChain(err); !stuck || nonce != next || !l.mayRaise(r) {
+		if nonce == next && refusedByChain(err, r.Given == nil) && l.accounts[l.account].Signer != nil {
+			return l.withdraw(r, "the chain refuses it, so an empty transaction will take its nonce: "+brief(err))
+		}
+		if provider.OutcomeOf(err) != provider.Rejected || provider.ClassOf(err) != rotation.Answer || nonce != next || !l.mayRaise(r) {
 			return l.note(r, InDoubt, "no endpoint knows it, and sending it again failed: "+brief(err))
 		}
 	case !stuck:

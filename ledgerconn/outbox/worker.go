@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -88,9 +89,9 @@ func (w *worker) round(ctx context.Context) (busy bool, err error) {
 		lanes.Go(func() error {
 			l := lane{w, account, laneOf(w.name, account)}
 			confirmed := l.confirm(ctx, final)
-			unmined, doubt, err := l.settle(ctx)
+			ahead, err := l.settle(ctx)
 			if err == nil {
-				err = l.drain(ctx, unmined, doubt)
+				err = l.drain(ctx, ahead)
 			}
 			return cmp.Or(err, confirmed)
 		})
@@ -126,7 +127,7 @@ func (o *Outbox) number(key []byte) (n uint64, err error) {
 
 // track puts an entry's transactions in the Conn's tracker, if they are not there, and returns the newest.
 func (w *worker) track(r *record) (p *ledgerconn.Pending, err error) {
-	for _, v := range r.Variants {
+	for _, v := range slices.DeleteFunc(append([]*signed{r.Cancellation}, r.Variants...), func(v *signed) bool { return v == nil }) {
 		if p, err = w.chain.Ledger.Track(v.tx); err != nil {
 			return nil, err
 		}

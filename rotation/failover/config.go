@@ -40,7 +40,7 @@ type Config struct {
 	HealthPath string
 
 	ConnectTimeout time.Duration // 3 s
-	// AttemptTimeout bounds the wait for a reply's headers, and then each wait for more of its body; 10 s.
+	// AttemptTimeout bounds the upload and the wait for a reply's headers, and then each wait for more of its body; 10 s.
 	AttemptTimeout time.Duration
 	// Timeout bounds all attempts together, if the request has no deadline; 30 s, or twice AttemptTimeout if that is more.
 	Timeout time.Duration

@@ -132,6 +132,8 @@ func TestRedirectsStayOnTheList(t *testing.T) {
 		switch r.URL.Path {
 		case "/KEY/dir":
 			http.Redirect(w, r, "/KEY/dir/", http.StatusTemporaryRedirect)
+		case "/KEY/made":
+			w.Header().Set("Location", "https://"+r.Host+"/KEY/new")
 		case "/KEY/away":
 			http.Redirect(w, r, stranger.URL, http.StatusFound)
 		default:
@@ -147,6 +149,10 @@ func TestRedirectsStayOnTheList(t *testing.T) {
 	expect.Equal(t, "a write is not made again", err != nil && !failover.NotSent(err) && a.hits.Load() == before+1, true)
 	_, err = do(t.Context(), c, "GET", "/away", "")
 	expect.Says(t, err, "redirect")
+	resp, err := c.Post("http://any/made", "", nil)
+	expect.OK(t, err)
+	expect.OK(t, resp.Body.Close())
+	expect.Equal(t, "a Location that holds the key", resp.Header.Get("Location"), "")
 	expect.Equal(t, "requests elsewhere", stranger.hits.Load(), 0)
 }
 

@@ -91,8 +91,8 @@ func (b *base) preview(start []byte) string {
 	return b.redactor.Clean(string(start[:max(bytes.LastIndexAny(start, " \t\n<>\"'"), 0)+min(len(start), 1)]), maxPreview)
 }
 
-// relocate rewrites a Location under the base URL as a path of the caller's. It
-// removes any other, as following that would leave the list, and returns false.
+// relocate rewrites a Location under the base URL as a path of the caller's. For any
+// other it returns false, and removes one that would be followed or that holds a secret.
 func (b *base) relocate(asked *url.URL, resp *http.Response) bool {
 	location := resp.Header.Get("Location")
 	to, err := asked.Parse(location)
@@ -102,7 +102,7 @@ func (b *base) relocate(asked *url.URL, resp *http.Response) bool {
 	}
 	rest, under := strings.CutPrefix(to.EscapedPath(), strings.TrimSuffix(b.url.EscapedPath(), "/")+"/")
 	if !under || to.Host != asked.Host || to.Scheme != asked.Scheme {
-		if resp.StatusCode/100 == 3 {
+		if resp.StatusCode/100 == 3 || b.redactor.Redact(location) != location {
 			resp.Header.Del("Location")
 		}
 		return false

@@ -137,3 +137,9 @@ func highest(prices ...*big.Int) *big.Int {
 func gwei(wei *big.Int) string {
 	return new(big.Float).Quo(new(big.Float).SetInt(wei), big.NewFloat(params.GWei)).Text('f', 3)
 }
+
+// EstimateError marks a failure as that of the gas estimate, the one read before a send that judges the transaction itself.
+type EstimateError struct{ Err error }
+
+func (e EstimateError) Error() string { return e.Err.Error() }
+func (e EstimateError) Unwrap() error { return e.Err }

@@ -14,7 +14,7 @@ type Journal interface {
 	// Leaving is called before a transaction is sent. An error keeps it from leaving.
 	Leaving(*types.Transaction) error
 	// Stayed is called if that send was NotSent or Rejected. An error keeps its nonce taken.
-	Stayed(*types.Transaction) error
+	Stayed(tx *types.Transaction, rejected bool) error
 }
 
 type journalKey struct{}
@@ -34,6 +34,6 @@ func JournalOf(ctx context.Context) Journal {
 
 type forgetful struct{}
 
-func (forgetful) Floor() uint64                    { return 0 }
-func (forgetful) Leaving(*types.Transaction) error { return nil }
-func (forgetful) Stayed(*types.Transaction) error  { return nil }
+func (forgetful) Floor() uint64                         { return 0 }
+func (forgetful) Leaving(*types.Transaction) error      { return nil }
+func (forgetful) Stayed(*types.Transaction, bool) error { return nil }

@@ -41,7 +41,7 @@ const (
 type call struct {
 	Version string         `json:"jsonrpc"`
 	ID      jsontext.Value `json:"id"` // nil for a notification
-	Method  *string        `json:"method"`
+	Method  string         `json:"method"`
 	Params  jsontext.Value `json:"params"`
 
 	reply []byte
@@ -58,7 +58,7 @@ func (c *call) parse(element []byte) {
 	if c.Params.Kind() == 'n' { // as many clients write "none"
 		c.Params = nil
 	}
-	if kind := c.Params.Kind(); err != nil || c.Version != "2.0" || c.Method == nil || c.Params != nil && kind != '[' && kind != '{' {
+	if kind := c.Params.Kind(); err != nil || c.Version != "2.0" || c.Method == "" || c.Params != nil && kind != '[' && kind != '{' {
 		c.reply = failure(c.ID, invalidRequest, `a request has "jsonrpc":"2.0", a method, params that are an array or object, and an id that is a string or number`, nil)
 	}
 }
@@ -81,7 +81,7 @@ func (g *Gateway) answer(ctx context.Context, on *chain, body []byte) (status in
 	for i := range calls {
 		c := &calls[i]
 		c.parse(elements[i])
-		c.write = c.reply == nil && on.isWrite(*c.Method)
+		c.write = c.reply == nil && on.isWrite(c.Method)
 	}
 	g.run(ctx, on, calls)
 
@@ -116,7 +116,7 @@ func (g *Gateway) run(ctx context.Context, on *chain, calls []call) {
 			limit = writeLimit
 			break
 		} else if c.reply == nil {
-			if m, _ := on.dialect.Method(*c.Method); m.Heavy {
+			if m, _ := on.dialect.Method(c.Method); m.Heavy {
 				limit = cmp.Or(g.cfg.Timeout, on.Plan.Timeouts.HeavyCall)
 			}
 		}
@@ -150,7 +150,7 @@ func (g *Gateway) one(ctx context.Context, on *chain, c *call) {
 		return
 	}
 	var (
-		method = *c.Method
+		method = c.Method
 		result json.RawMessage
 		err    error
 	)
