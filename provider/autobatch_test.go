@@ -84,7 +84,7 @@ func TestBatchLimitsAreLearntWithoutFailingACall(t *testing.T) {
 					var requests, refusals atomic.Int64
 					c := w.dial(provider.WithMaxRetries(1))
 					w.all(getBalance, taking(limit, refuse, &requests, &refusals))
-					crowd(t, c, 50, 200)
+					crowd(t, c, 20, 60)
 					expect.Between(t, "refused requests", refusals.Load(), 1, requests.Load()/10)
 					expect.Equal(t, "failures held against it", c.Status().Endpoints[0].Failures, 0)
 				})

@@ -149,3 +149,11 @@ func TestTransactionForAnotherChainIsNotSent(t *testing.T) {
 		expect.OK(t, c.SendTransaction(t.Context(), types.MustSignNewTx(payer.Key, types.HomesteadSigner{}, &types.LegacyTx{})))
 	})
 }
+
+func TestADeadURLDoesNotHideAWrongChain(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, w world) {
+		w.Break(0, fakenode.ErrRefused)
+		_, err := w.dial(provider.WithChainID(8453)).BlockNumber(t.Context())
+		expect.Says(t, err, "connection refused", "it serves chain 1337, not 8453")
+	})
+}

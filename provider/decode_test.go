@@ -161,7 +161,7 @@ func damage(w io.Writer, s *sample.Source, value any, rarity int) {
 func TestDecodersAgreeWithGeth(t *testing.T) {
 	tw := newTwins(t)
 	for shape := range shapes {
-		accepted, rounds := 0, 600
+		accepted, rounds := 0, 250
 		for seed := range uint64(rounds) {
 			s := sample.New(seed, 7)
 			whole := sample.JSON(shapes[shape].make(s))

@@ -20,6 +20,17 @@
 // another endpoint only on proof that no byte of it left this process.
 // [OutcomeOf] tells what became of it, and [Client.Lookup] settles an [Unknown] later.
 //
+// # Streams
+//
+// Subscriptions work on any list, outlast failovers and outages, and follow
+// reorgs; see [Client.SubscribeNewHead] and [Client.FollowLogs]. [Client.FilterLogs]
+// and [Client.ScanLogs] read any range, in pieces that the endpoints take.
+//
+// # Other chains
+//
+// [Client.AnyBlockByNumber] and its kin read what go-ethereum's types cannot
+// hold. [DialRPC] serves Solana and CometBFT.
+//
 // # Secrets
 //
 // No part of a URL but its registered domain and port, and no header value,

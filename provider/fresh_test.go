@@ -40,7 +40,10 @@ func TestEndpointFarBehindIsLeftFromTheFirstCall(t *testing.T) {
 			expect.Equal(t, "stale", c.Status().Endpoints[0].Stale, true)
 
 			w.Nodes[0].Head.Store(w.Nodes[1].Head.Load())
-			traffic(t, c, 2*time.Minute)
+			for range 120 {
+				readAt(t, c)
+				pass(time.Second)
+			}
 			before := w.Nodes[0].Calls(getBalance)
 			readAt(t, c)
 			expect.Equal(t, "reads at A once it has caught up", w.Nodes[0].Calls(getBalance), before+1)

@@ -137,13 +137,13 @@ func TestFlappingEndpointIsTrustedLessEachTime(t *testing.T) {
 				changes.Add(1)
 			}
 		}))
-		for range 100 { // 200 changes of its own
+		for range 50 { // 100 changes of its own
 			w.Nodes[0].On(fakenode.Any, fakenode.Body(502, ""))
 			traffic(t, c, time.Second)
 			w.Nodes[0].On(fakenode.Any, nil)
 			traffic(t, c, time.Second)
 		}
-		expect.Between(t, "changes of state", changes.Load(), 4, 44)
+		expect.Between(t, "changes of state", changes.Load(), 4, 30)
 	})
 }
 

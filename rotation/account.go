@@ -35,10 +35,14 @@ func (c *run[E, T]) giveUp() *Error {
 		if c.blocked.verdict.Err != nil {
 			e.Class, e.Cause = c.blocked.verdict.Class, c.blocked.verdict.Err
 		}
+		unavailable := ErrUnavailable
+		if c.denied != nil {
+			unavailable = fmt.Errorf("%w (another is set aside: %s)", ErrUnavailable, fmt.Sprint(c.denied.verdict.Err))
+		}
 		if e.Stop == nil {
-			e.Stop = ErrUnavailable
+			e.Stop = unavailable
 		} else {
-			e.Stop = fmt.Errorf("%w: %w", ErrUnavailable, e.Stop)
+			e.Stop = fmt.Errorf("%w: %w", unavailable, e.Stop)
 		}
 	}
 	for _, t := range c.tries {

@@ -160,7 +160,9 @@ func (c *run[E, T]) withoutEndpoint(down []*member[E], now time.Time) move[E] {
 	}
 	switch {
 	case len(hopeful) > 0:
-		c.blocked = hopeful[0].health.Load()
+		if c.blocked = hopeful[0].health.Load(); len(denied) > 0 {
+			c.denied = denied[0].health.Load()
+		}
 	case refused:
 		return move[E]{}
 	case len(denied) > 0:

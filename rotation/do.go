@@ -67,6 +67,7 @@ type run[E comparable, T any] struct {
 	first      result[T]  // room for final
 	held       *result[T] // awaiting a second opinion
 	blocked    *health    // of an endpoint that the call could not wait for, or was waiting for
+	denied     *health    // of one that was up meanwhile, and of no use
 }
 
 // try is the record of one attempt.

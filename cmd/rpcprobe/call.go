@@ -26,10 +26,10 @@ func callCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "call",
 		Usage:     "make one call through the rotating client",
-		ArgsUsage: "METHOD [PARAM]... [URL | -]...",
+		ArgsUsage: "METHOD [PARAM]... [URL | YAML | -]...",
 		Description: "A decimal number becomes a hexadecimal quantity, JSON stays as it is, and any\n" +
 			"other word is a string. A lone JSON array is the whole list of parameters.\n" +
-			"Give a file of URLs with --file. Without --timeout, the client's own applies.\n" +
+			"Give a list file with --file. Unless --timeout is given, a call has 30s.\n" +
 			"Exit codes: 0 a result, 1 the node's error, 2 no answer or an unknown outcome.",
 		Flags:  []cli.Flag{&cli.BoolFlag{Name: "verbose", Aliases: []string{"v"}, Usage: "show each attempt and the budget"}},
 		Action: callAction,
@@ -37,8 +37,9 @@ func callCommand() *cli.Command {
 }
 
 func callAction(ctx context.Context, cmd *cli.Command) error {
-	words := slices.DeleteFunc(cmd.Args().Slice(), input.IsSource)
-	sources := slices.DeleteFunc(cmd.Args().Slice(), func(arg string) bool { return !input.IsSource(arg) })
+	isSource := func(arg string) bool { return input.IsSource(arg) || input.IsYAML(arg) }
+	words := slices.DeleteFunc(cmd.Args().Slice(), isSource)
+	sources := slices.DeleteFunc(cmd.Args().Slice(), func(arg string) bool { return !isSource(arg) })
 	if len(words) == 0 || strings.ContainsAny(words[0], "/. ") {
 		return errors.New("call needs a METHOD first, such as eth_blockNumber; give a file of URLs with --file")
 	}
@@ -79,6 +80,9 @@ func callAction(ctx context.Context, cmd *cli.Command) error {
 	var result json.RawMessage
 	redact := list.Redact
 	if err := client.CallContext(ctx, &result, words[0], params...); err != nil {
+		if dialect.Of(words[0]) == nil && !client.IsRead(words[0]) {
+			complain(errors.New("the method is not a known read, so it was treated as a write"))
+		}
 		return callFailed(err, redact)
 	}
 	_, err = fmt.Println(render.Result(result, redact))

@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -24,13 +25,22 @@ func (o *Outbox) keepHouse() {
 			} else if s.Outage == nil && was {
 				o.cfg.Logger.Info().Str("chain", s.Chain).Int("queued", s.Queued).Msg("outbox is back online")
 			}
-			offline[s.Chain] = s.Outage != nil
+			if offline[s.Chain] = s.Outage != nil; s.Outage != nil {
+				o.workers[s.Chain].heldUp(fmt.Sprintf("its chain has been offline since %s (%s)", s.Outage.Since.UTC().Format(time.RFC3339), s.Outage.Cause))
+			}
 		}
 		select {
 		case <-ticker.C:
 		case <-o.stopping.Done():
 			return
 		}
+	}
+}
+
+// heldUp saves why a whole chain waits in its first entry, for whoever reads the file later.
+func (w *worker) heldUp(reason string) {
+	if first, _ := firstOf(w.store, queued, chainPrefix(w.name), 1, nil); len(first) > 0 {
+		_ = w.note(first[0], Queued, reason)
 	}
 }
 

@@ -82,6 +82,9 @@ func TestOfflineEntriesQueueExpireAndAreForgotten(t *testing.T) {
 		s := box.Status()[0]
 		expect.Equal(t, "status", s.Queued == 1 && s.Outage.Cause == rotation.CauseRemote && s.Outage.Since.Equal(start), true)
 
+		e, _ = box.Get(keyOf(0))
+		expect.Says(t, errors.New(e.Reason), "offline since")
+
 		<-time.After(11 * time.Minute)
 		_, err = box.Get(keyOf(1))
 		expect.Is(t, err, outbox.ErrUnknownKey)

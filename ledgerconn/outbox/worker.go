@@ -112,7 +112,9 @@ func (w *worker) checkChain(ctx context.Context) error {
 	case saved == 0:
 		return w.store.Update(func(tx store.Tx) error { return tx.SetNumber(numbers, key, id.Uint64()) })
 	case saved != id.Uint64():
-		return fmt.Errorf("the file's entries for %s are for chain %d, and its endpoints serve %d", w.name, saved, id)
+		err := fmt.Errorf("the file's entries for %s are for chain %d, and its endpoints serve %d", w.name, saved, id)
+		w.heldUp(err.Error())
+		return err
 	}
 	return nil
 }
@@ -143,12 +145,12 @@ type lane struct {
 }
 
 // note saves where an entry stands, if that is news.
-func (l lane) note(r *record, state State, reason string) error {
+func (o *Outbox) note(r *record, state State, reason string) error {
 	if r.State == state && r.Reason == reason {
 		return nil
 	}
 	was := r.State
-	saved, err := l.change(r.Key, func(r *record) error {
+	saved, err := o.change(r.Key, func(r *record) error {
 		if r.State == was { // it may have expired
 			r.State, r.Reason = state, reason
 		}

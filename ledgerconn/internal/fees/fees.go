@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/big"
 	"slices"
+	"strings"
 
 	"github.com/ethereum/go-ethereum/params"
 
@@ -135,7 +136,7 @@ func highest(prices ...*big.Int) *big.Int {
 }
 
 func gwei(wei *big.Int) string {
-	return new(big.Float).Quo(new(big.Float).SetInt(wei), big.NewFloat(params.GWei)).Text('f', 3)
+	return strings.TrimSuffix(strings.TrimRight(new(big.Rat).SetFrac(wei, big.NewInt(params.GWei)).FloatString(9), "0"), ".")
 }
 
 // EstimateError marks a failure as that of the gas estimate, the one read before a send that judges the transaction itself.

@@ -60,6 +60,10 @@ type chain struct {
 	filters *filters // nil unless it is an Ethereum one
 	member  *fleet.Member
 	users   sync.WaitGroup
+
+	checking sync.Mutex
+	checkAt  time.Time // when checked no longer holds
+	checked  error
 }
 
 // New returns a Gateway that serves nothing until Load.

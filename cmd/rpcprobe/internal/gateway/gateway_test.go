@@ -203,8 +203,9 @@ func TestPagesStrangersAndPrivilegedMethodsAreRefused(t *testing.T) {
 		f.has(f.post("", get("/status"), bearer), `"network": "1337"`, `"state": "healthy"`)
 		f.Break(0, fakenode.ErrRefused)
 		f.Break(1, fakenode.ErrRefused)
-		f.has(f.post(read, bearer), "408 ", "no endpoint is available")
+		<-time.After(11 * time.Second)
 		f.has(f.post("", get("/healthz")), "503 ")
+		f.has(f.post(read, bearer), "408 ", "no endpoint is available")
 	})
 }
 

@@ -1,9 +1,12 @@
 package gateway
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -60,11 +63,36 @@ func (g *Gateway) status(w http.ResponseWriter) {
 
 // health needs no token, so it names nothing.
 func (g *Gateway) health(w http.ResponseWriter) {
-	for _, c := range g.snapshot() {
-		if c.Outage != nil {
-			send(w, http.StatusServiceUnavailable, []byte(`{"status":"outage"}`+"\n"))
-			return
+	var all errgroup.Group
+	for _, name := range g.Names() {
+		if c := g.use(name); c != nil {
+			all.Go(func() error {
+				defer c.users.Done()
+				return c.check()
+			})
 		}
 	}
-	send(w, http.StatusOK, []byte(`{"status":"ok"}`+"\n"))
+	if all.Wait() != nil {
+		send(w, http.StatusServiceUnavailable, []byte(`{"status":"outage"}`+"\n"))
+	} else {
+		send(w, http.StatusOK, []byte(`{"status":"ok"}`+"\n"))
+	}
+}
+
+// check reads the head now and then, as an idle client would not know that its endpoints are gone.
+func (c *chain) check() error {
+	if c.Status().Outage != nil {
+		return provider.ErrUnavailable
+	}
+	c.checking.Lock()
+	defer c.checking.Unlock()
+	if time.Now().After(c.checkAt) {
+		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+		defer cancel()
+		c.checked = c.CallContext(ctx, nil, c.dialect.Head.Method, provider.Params(c.dialect.Head.Params))
+		if c.checkAt = time.Now().Add(time.Second); c.checked == nil {
+			c.checkAt = time.Now().Add(10 * time.Second)
+		}
+	}
+	return c.checked
 }

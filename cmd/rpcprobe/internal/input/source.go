@@ -56,6 +56,12 @@ var urlStart = regexp.MustCompile(`(?i)^\W*(https?|wss?)://`)
 // IsSource reports an argument that can only be a source of URLs.
 func IsSource(arg string) bool { return arg == "-" || urlStart.MatchString(arg) }
 
+// IsYAML reports an argument that names a YAML file.
+func IsYAML(arg string) bool {
+	ext := strings.ToLower(filepath.Ext(arg))
+	return (ext == ".yaml" || ext == ".yml") && !IsSource(arg)
+}
+
 // Chains reads the sources. Its errors quote no URL.
 func (r Request) Chains() ([]Chain, error) {
 	configs, err := r.configs()
@@ -93,7 +99,7 @@ func (r Request) Chains() ([]Chain, error) {
 func (r Request) configs() (map[string]ledgerconn.ChainConfig, error) {
 	var lists []string
 	for i, source := range r.Sources {
-		if ext := strings.ToLower(filepath.Ext(source)); (ext == ".yaml" || ext == ".yml") && !IsSource(source) {
+		if IsYAML(source) {
 			if len(r.Sources) > 1 {
 				return nil, errors.New("a YAML file cannot be mixed with other URLs")
 			}
