@@ -23,7 +23,13 @@ func encodeArgs(args []any) ([]byte, error) {
 			return whole, nil
 		}
 	}
-	params := append(make([]byte, 0, 80), '[')
+	size := 80
+	if len(args) > 0 {
+		if call, ok := args[0].(*callArg); ok {
+			size = 160 + 2*len(call.Input)
+		}
+	}
+	params := append(make([]byte, 0, size), '[')
 	for i, arg := range args {
 		if i > 0 {
 			params = append(params, ',')
@@ -36,6 +42,12 @@ func encodeArgs(args []any) ([]byte, error) {
 		case string:
 			params, _ = jsontext.AppendQuote(params, arg) // invalid UTF-8 is replaced
 		default:
+			if call, ok := arg.(*callArg); ok && call.plain() {
+				params = appendHex(append(params, `{"from":`...), call.From[:])
+				params = appendHex(append(params, `,"to":`...), call.To[:])
+				params = append(appendHex(append(params, `,"input":`...), call.Input), '}')
+				continue
+			}
 			encoded, err := json.Marshal(arg)
 			if err != nil {
 				return nil, err

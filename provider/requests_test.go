@@ -27,7 +27,7 @@ func TestReadsSendWhatEthclientSends(t *testing.T) {
 	for _, v := range []any{
 		(*big.Int)(nil), big.NewInt(0), big.NewInt(77), big.NewInt(int64(rpc.FinalizedBlockNumber)), big.NewInt(-1), hash, someone, uint(3), uint64(4), []float64{50},
 		rpc.BlockNumberOrHashWithNumber(5), rpc.BlockNumberOrHashWithHash(hash, true), (*rpc.BlockNumberOrHash)(nil), ethclient.SimulateOptions{}, payment(0),
-		ethereum.CallMsg{}, ethereum.CallMsg{Data: []byte{}, Value: new(big.Int), AccessList: types.AccessList{}, BlobHashes: []common.Hash{}},
+		ethereum.CallMsg{}, ethereum.CallMsg{To: &someone, Data: []byte{1, 2}}, ethereum.CallMsg{Data: []byte{}, Value: new(big.Int), AccessList: types.AccessList{}, BlobHashes: []common.Hash{}},
 		ethereum.CallMsg{
 			From: someone, To: &someone, Gas: 1, GasPrice: one, GasFeeCap: one, GasTipCap: one, Value: one, Data: []byte{1}, BlobGasFeeCap: one,
 			AccessList: types.AccessList{{StorageKeys: []common.Hash{hash}}}, BlobHashes: []common.Hash{hash}, AuthorizationList: []types.SetCodeAuthorization{{Nonce: 1}},

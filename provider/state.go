@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/big"
@@ -46,6 +47,12 @@ type callArg struct {
 	BlobFeeCap        *hexutil.Big                 `json:"maxFeePerBlobGas,omitzero"`
 	BlobHashes        []common.Hash                `json:"blobVersionedHashes,omitzero"`
 	AuthorizationList []types.SetCodeAuthorization `json:"authorizationList,omitzero"`
+}
+
+// plain reports the usual read of a contract.
+func (a *callArg) plain() bool {
+	return a.To != nil && len(a.Input) > 0 && a.Gas == 0 && cmp.Or(a.Value, a.GasPrice, a.GasFeeCap, a.GasTipCap, a.BlobFeeCap) == nil &&
+		a.AccessList == nil && a.BlobHashes == nil && a.AuthorizationList == nil
 }
 
 func messageArg(m ethereum.CallMsg) *callArg {

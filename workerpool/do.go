@@ -70,17 +70,8 @@ func (l *Lane) acquire(ctx context.Context) error {
 		return err
 	}
 	_, patient := ctx.Deadline()
-	var cancel context.CancelFunc
-	if patient {
-		ctx, cancel = context.WithCancel(ctx)
-	} else {
-		ctx, cancel = context.WithTimeout(ctx, l.pool.cfg.MaxWait)
-	}
-	defer cancel()
-	defer context.AfterFunc(l.pool.aborted, cancel)()
-
 	w := &waiter{since: time.Now(), granted: make(chan struct{})}
-	if !l.room.TryAcquire(1) && (!patient || l.room.Acquire(ctx, 1) != nil) {
+	if !l.room.TryAcquire(1) && (!patient || !l.awaitRoom(ctx)) {
 		return l.leave(ctx, w, nil)
 	}
 	defer l.room.Release(1)
@@ -88,12 +79,27 @@ func (l *Lane) acquire(ctx context.Context) error {
 	if started || err != nil {
 		return err
 	}
+	var limit <-chan time.Time
+	if !patient {
+		timer := time.NewTimer(l.pool.cfg.MaxWait)
+		defer timer.Stop()
+		limit = timer.C
+	}
 	select {
 	case <-w.granted:
 		return nil
 	case <-ctx.Done():
-		return l.leave(ctx, w, place)
+	case <-l.pool.aborted.Done():
+	case <-limit:
 	}
+	return l.leave(ctx, w, place)
+}
+
+func (l *Lane) awaitRoom(ctx context.Context) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.pool.aborted, cancel)()
+	return l.room.Acquire(ctx, 1) == nil
 }
 
 // enter takes a worker if one is free. Otherwise it queues w, unless that is nil.
@@ -129,6 +135,9 @@ func (l *Lane) leave(ctx context.Context, w *waiter, place *list.Element) error 
 	err := l.interrupted(ctx)
 	if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 		return err
+	}
+	if err == nil && place != nil { // MaxWait has passed
+		err = context.DeadlineExceeded
 	}
 	l.stats.Refused++
 	return &FullError{l.stats.Name, err}
