@@ -64,11 +64,16 @@ func readAll(resp *http.Response, limit int64, lend bool) ([]byte, error) {
 		buffer = new(bytes.Buffer)
 	}
 	buffer.Grow(int(min(max(size, 0), trustedLength)) + bytes.MinRead)
-	n, err := buffer.ReadFrom(io.LimitReader(from, limit+1))
-	if n > limit {
+	from = io.LimitReader(from, limit+1)
+	n, err := buffer.ReadFrom(io.LimitReader(from, trustedLength))
+	body := buffer.Bytes()
+	if n == trustedLength && err == nil { // past this, a buffer that doubles would hold four times the reply
+		body, err = io.ReadAll(io.MultiReader(buffer, from))
+	}
+	if int64(len(body)) > limit {
 		return nil, errTooLarge
 	}
-	return buffer.Bytes(), err
+	return body, err
 }
 
 // RetryAfter reads the header of that name.

@@ -137,6 +137,24 @@ func TestAReadThatRunsOutOfTimeIsCancelled(t *testing.T) {
 	})
 }
 
+func TestRequestsPastTheLimitAreRefusedAtOnce(t *testing.T) {
+	inBubble(t, gateway.Config{Timeout: time.Second}, func(_ *testing.T, f front) {
+		f.Break(0, fakenode.ErrRefused)
+		f.Break(1, fakenode.ErrRefused)
+		read := request("1", "eth_blockNumber", "[]")
+		f.post(read)
+		var waiting sync.WaitGroup
+		for range 2048 {
+			waiting.Go(func() { f.has(f.post(read), "408 ") })
+		}
+		synctest.Wait()
+		body, _ := send(0)
+		f.has(f.post(body), "429 ", "nothing of this one was sent")
+		waiting.Wait()
+		f.has(f.post(read), "408 ")
+	})
+}
+
 func TestARepeatedWriteJoinsOrReplaysTheFirst(t *testing.T) {
 	inBubble(t, gateway.Config{}, func(t *testing.T, f front) {
 		sends := func() int { return f.Nodes[0].Calls(sendRaw) + f.Nodes[1].Calls(sendRaw) }
