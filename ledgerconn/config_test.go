@@ -51,7 +51,7 @@ func TestConfigAsPeopleSaveIt(t *testing.T) {
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(configFile)
 	for _, file := range []string{
 		configFile, wide, "\uFEFF" + strings.ReplaceAll(configFile, "\n", "\r\n\r\n"), "---\n" + configFile + "---\n",
-		strings.NewReplacer("chain_id", "Chain-ID", "max_fee", "maxFee", "gwei", "GWei", "true", "Yes").Replace(configFile),
+		strings.NewReplacer("chain_id", "Chain-ID", "max_fee", "maxFee", " gwei", "\u00a0GWei", "true", "Yes").Replace(configFile),
 	} {
 		got, err := ledgerconn.ParseConfig([]byte(file))
 		expect.OK(t, err)

@@ -19,7 +19,7 @@ var priceText = regexp.MustCompile(`^([0-9]{1,30}(?:\.[0-9]{1,30})?) ?(g?)wei$`)
 
 // UnmarshalText reads a number of wei or gwei.
 func (p *Price) UnmarshalText(text []byte) error {
-	match := priceText.FindStringSubmatch(strings.ToLower(strings.TrimSpace(string(text))))
+	match := priceText.FindStringSubmatch(strings.ToLower(strings.Join(strings.Fields(string(text)), " ")))
 	if match == nil {
 		return errors.New("must be an amount with its unit, such as 1.5 gwei or 100 wei")
 	}
