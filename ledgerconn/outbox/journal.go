@@ -24,7 +24,7 @@ func (l lane) send(ctx context.Context, r *record, do func(context.Context) erro
 	sending, cancel := context.WithCancel(l.aborted)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
-		if j.saved.Load() == nil {
+		if !j.saving.Load() {
 			cancel()
 		}
 	})()
@@ -44,12 +44,14 @@ type journal struct {
 	lane
 	before record
 	floor  uint64
+	saving atomic.Bool
 	saved  atomic.Pointer[record] // set while the file says that the transaction may have left
 }
 
 func (j *journal) Floor() uint64 { return j.floor }
 
 func (j *journal) Leaving(tx *types.Transaction) error {
+	j.saving.Store(true)
 	saved, err := j.change(j.before.Key, func(r *record) error {
 		if r.State.Ended() || r.State == Queued && r.overdue() {
 			return errEnded
