@@ -204,7 +204,7 @@ func TestRetriesOfAllCallsShareOneBudget(t *testing.T) {
 			calls.Go(func() { _, _ = c.BalanceAt(within(t, 10*time.Second), someone, nil) })
 		}
 		calls.Wait()
-		expect.Between(t, "requests", w.total(getBalance), 1000+190, 1000+100+100+100+20) // the last for a trial batch
+		expect.Between(t, "requests", w.total(getBalance), 1000+190, 1000+100+100+100+60) // the last for trial batches, which shrink from 16
 	})
 }
 

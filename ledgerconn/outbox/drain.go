@@ -103,20 +103,6 @@ func (o *Outbox) finish(r *record, state State, reason string) error {
 
 // first makes an entry's first send.
 func (l lane) first(ctx context.Context, r *record) (left bool, err error) {
-	// A refusal is only the endpoint's word. If it passed the bytes on all the same, signing again would pay twice.
-	if r.Refused != nil {
-		if _, _, err := l.chain.Ledger.Transaction(ctx, r.Refused.tx.Hash()); err == nil {
-			j := &journal{lane: l, before: *r}
-			if err := j.Leaving(r.Refused.tx); err != nil {
-				return false, err
-			}
-			*r = *j.saved.Load()
-			_, err := l.track(r)
-			return true, cmp.Or(err, l.note(r, Pending, ""))
-		} else if !errors.Is(err, ledgerconn.ErrNotFound) {
-			return false, err
-		}
-	}
 	return l.send(ctx, r, func(ctx context.Context) error {
 		var err error
 		if r.Given != nil {

@@ -63,8 +63,8 @@ type record struct {
 	FinalAt     time.Time   `json:"final_at,omitzero"`
 	Sends       int         `json:"sends,omitzero"`
 	Released    bool        `json:"released,omitzero"` // the caller has asked for one resend
-	// Refused is the last that an endpoint turned away while the entry was queued.
-	Refused *signed `json:"refused,omitzero"`
+	// Refused holds the last few that an endpoint turned away while the entry was queued. They share a nonce.
+	Refused []*signed `json:"refused,omitempty"`
 	// Cancelled says that its nonce is to go to an empty transaction, of which Cancellation is the last.
 	Cancelled    bool    `json:"cancelled,omitzero"`
 	Cancellation *signed `json:"cancellation,omitzero"`
