@@ -129,7 +129,7 @@ func (j *journal) Stayed(tx *types.Transaction, refused bool) error {
 			r.end(Rejected, byCaller)
 		case refused:
 			others := slices.DeleteFunc(slices.Clone(r.Refused), func(s *signed) bool { return s.tx.Hash() == tx.Hash() })
-			r.Refused = append(others[max(len(others)-maxRefused+1, 0):], &signed{tx})
+			r.Refused = slices.Concat(others[max(len(others)-maxRefused+1, 0):], []*signed{{tx}})
 		}
 		return nil
 	})
