@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/big"
+	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
@@ -74,7 +75,8 @@ func (d dispatcher) inTurn(ctx context.Context, account *track.Account, next fun
 	} else if tx == nil {
 		return nil, nil
 	}
-	if variants, _ := account.Slot(tx.Nonce()).Variants(); len(variants) >= track.MaxVariants && variants[len(variants)-1].Hash() != tx.Hash() {
+	variants, _ := account.Slot(tx.Nonce()).Variants()
+	if len(variants) >= track.MaxVariants && !slices.ContainsFunc(variants, func(v *types.Transaction) bool { return v.Hash() == tx.Hash() }) {
 		return nil, unsent(invalid("nonce %d already has %d transactions", tx.Nonce(), track.MaxVariants))
 	}
 
@@ -120,15 +122,14 @@ func (d dispatcher) awaitTurn(ctx context.Context, account *track.Account) (unlo
 
 // makeRoom keeps the account's record bounded, for a caller who never waits for receipts.
 func (d dispatcher) makeRoom(ctx context.Context, account *track.Account) error {
-	if crowded, _ := account.Crowded(); !crowded {
+	if !account.Crowded() {
 		return nil
 	}
 	mined, err := read(ctx, d, func(ctx context.Context) (uint64, error) { return d.client.NonceAt(ctx, account.Address, nil) })
 	if err != nil {
 		return err
 	}
-	account.Mined(mined)
-	if _, full := account.Crowded(); full {
+	if account.Mined(mined) >= track.MaxUnmined {
 		return newError(ErrBusy, "%s has %d transactions that are not mined", account.Address, track.MaxUnmined)
 	}
 	return nil

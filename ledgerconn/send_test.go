@@ -304,3 +304,38 @@ func TestReplacementsKeepTheirTypeAndPayEnough(t *testing.T) {
 		})
 	}
 }
+
+func TestVariantsOfOneNonceAreBounded(t *testing.T) {
+	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+		first, err := s.Ledger.Send(t.Context(), payer, payment)
+		expect.OK(t, err)
+		for range 31 {
+			_, err = first.SpeedUp(t.Context(), payer.Signer)
+			expect.OK(t, err)
+		}
+		_, err = first.SpeedUp(t.Context(), payer.Signer)
+		expect.Says(t, err, "nonce 5 already has 32 transactions")
+		expect.Equal(t, "sends", s.Nodes[0].Calls(sendRaw), 32)
+		expect.OK(t, first.Resend(t.Context())) // which adds none
+	})
+}
+
+func TestUnminedTransactionsAreBounded(t *testing.T) {
+	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+		send := func(nonce uint64) error {
+			_, err := s.Ledger.SendSigned(t.Context(), signed(t, payer, &types.DynamicFeeTx{Nonce: nonce}))
+			return err
+		}
+		for nonce := range uint64(10_000) {
+			expect.OK(t, send(5+nonce))
+		}
+		err := send(10_005)
+		expect.Is(t, err, ledgerconn.ErrBusy)
+		expect.Equal(t, "outcome", provider.OutcomeOf(err), provider.NotSent)
+		expect.Equal(t, "sends", s.Nodes[0].Calls(sendRaw), 10_000)
+
+		s.on("eth_getTransactionCount", fakenode.Result(`"0x6"`))
+		expect.OK(t, send(10_005))
+		expect.Is(t, send(10_006), ledgerconn.ErrBusy)
+	})
+}

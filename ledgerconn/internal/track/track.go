@@ -4,7 +4,6 @@ package track
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -16,7 +15,7 @@ import (
 )
 
 const (
-	// MaxUnmined bounds the slots of one account.
+	// MaxUnmined bounds the slots of one account that the chain has yet to use.
 	MaxUnmined = 10_000
 	// MaxVariants bounds the transactions of one slot.
 	MaxVariants = 32
@@ -110,20 +109,27 @@ func (a *Account) Slot(nonce uint64) *Slot {
 	return a.slots[nonce]
 }
 
-// Crowded reports that it is time to call Mined, and Full that no more can be held until some are mined.
-func (a *Account) Crowded() (crowded, full bool) {
+// Crowded reports that it is time to call Mined.
+func (a *Account) Crowded() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return len(a.slots) >= a.forgetAt, len(a.slots) >= MaxUnmined+keepMined
+	return len(a.slots) >= a.forgetAt
 }
 
-// Mined records the chain's count of the account's transactions.
-func (a *Account) Mined(count uint64) {
+// Mined records the chain's count of the account's transactions, and returns how many slots are not mined.
+func (a *Account) Mined(count uint64) (unmined int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.floor = max(a.floor, count-min(count, keepMined))
-	maps.DeleteFunc(a.slots, func(nonce uint64, _ *Slot) bool { return nonce < a.floor })
+	for nonce := range a.slots {
+		if nonce < a.floor {
+			delete(a.slots, nonce)
+		} else if nonce >= count {
+			unmined++
+		}
+	}
 	a.forgetAt = min(len(a.slots)+forgetEvery, MaxUnmined)
+	return unmined
 }
 
 // Slot is one nonce of one account.
