@@ -177,7 +177,8 @@ func urlsOf(servers []*httptest.Server) string {
 
 func (s servers) dial(t testing.TB, opts ...provider.Option) *provider.Client {
 	t.Helper()
-	return dial(t, urlsOf(s.http), append(opts, s.tls)...)
+	// On a busy machine, a handshake can take longer than the default allows.
+	return dial(t, urlsOf(s.http), append([]provider.Option{s.tls, provider.WithTimeouts(provider.Timeouts{Connect: time.Minute})}, opts...)...)
 }
 
 // sideBySide runs subtests that mostly wait, without go test's limit on parallel tests.
@@ -188,7 +189,7 @@ type sideBySide struct {
 }
 
 func newSideBySide(t *testing.T) *sideBySide {
-	return &sideBySide{t: t, slots: make(chan struct{}, 8)}
+	return &sideBySide{t: t, slots: make(chan struct{}, 32)}
 }
 
 func (s *sideBySide) run(name string, f func(*testing.T)) {

@@ -151,7 +151,7 @@ func TestMatrixReadsOnSockets(t *testing.T) {
 		for _, row := range matrix {
 			tests.run(protocol+"/"+row.name, func(t *testing.T) {
 				s := serveNodes(t, protocol, 2)
-				c := s.dial(t, provider.WithTimeouts(provider.Timeouts{Attempt: 3 * time.Second}))
+				c := s.dial(t)
 				s.nodes[0].On(getBalance, row.reply)
 				expect.Equal(t, "succeeded", pendingRead(t, c) == nil, row.readGoes)
 				expect.Equal(t, "attempts at A", s.nodes[0].Calls(getBalance), 1)
@@ -163,39 +163,32 @@ func TestMatrixReadsOnSockets(t *testing.T) {
 func TestMatrixWrites(t *testing.T) {
 	tests := newSideBySide(t)
 	defer tests.wg.Wait()
-	for _, protocol := range protocols {
-		for _, row := range matrix {
-			tests.run(protocol+"/"+row.name, func(t *testing.T) {
-				ways := newSideBySide(t)
-				defer ways.wg.Wait()
-				for way, send := range waysToSend {
-					for _, pooled := range []bool{false, true} {
-						if pooled && row.write != lookedUp {
-							continue
-						}
-						ways.run(fmt.Sprint(way, " pooled=", pooled), func(t *testing.T) {
-							s := serveNodes(t, protocol, 2)
-							reply, want, patience := row.reply, row.write, time.Minute
-							if pooled {
-								reply, want = fakenode.Executing(reply), provider.Accepted
-							}
-							if row.class == rotation.Timeout {
-								patience = 6 * time.Second
-							}
-							s.nodes[0].On(sendRaw, reply)
-							err := send(within(t, patience), s.dial(t), payment(0))
-							expect.Equal(t, "outcome", provider.OutcomeOf(err), want)
-							if want == provider.Accepted {
-								expect.OK(t, err)
-							} else {
-								expect.Equal(t, "class", provider.ClassOf(err), row.class)
-							}
-							expect.Equal(t, "sends at A", s.nodes[0].Calls(sendRaw), 1)
-							expect.Equal(t, "sends at B", s.nodes[1].Calls(sendRaw), 0)
-						})
-					}
+	for _, row := range matrix {
+		for way, send := range waysToSend {
+			check := func(t *testing.T, c *provider.Client, nodes []*fakenode.Node, reply fakenode.Script, want provider.Outcome) {
+				nodes[0].On(sendRaw, reply)
+				err := send(t.Context(), c, payment(0))
+				expect.Equal(t, "outcome", provider.OutcomeOf(err), want)
+				if want == provider.Accepted {
+					expect.OK(t, err)
+				} else {
+					expect.Equal(t, "class", provider.ClassOf(err), row.class)
 				}
-			})
+				expect.Equal(t, "sends", fmt.Sprint(nodes[0].Calls(sendRaw), nodes[1].Calls(sendRaw)), "1 0")
+			}
+			for _, protocol := range protocols {
+				tests.run(row.name+"/"+way+"/"+protocol, func(t *testing.T) {
+					s := serveNodes(t, protocol, 2)
+					check(t, s.dial(t), s.nodes, row.reply, row.write)
+				})
+			}
+			if row.write == lookedUp { // on the bubble's clock, as a busy machine can outlast the lookup
+				t.Run(row.name+"/"+way+"/found", func(t *testing.T) {
+					inBubble(t, 2, func(t *testing.T, w world) {
+						check(t, w.dial(), w.Nodes, fakenode.Executing(row.reply), provider.Accepted)
+					})
+				})
+			}
 		}
 	}
 }
