@@ -1,10 +1,12 @@
 package provider_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"math/big"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,9 +14,11 @@ import (
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/ethclient"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -155,5 +159,81 @@ func TestOneFailedBatchCountsOnce(t *testing.T) {
 		expect.Equal(t, "a batch failed", failed.Load(), true)
 		expect.Equal(t, "failures", c.Status().Endpoints[0].Failures, 1)
 		expect.Equal(t, "state", stateOf(c, 0), rotation.Healthy)
+	})
+}
+
+// contracts answers eth_call with its input after 20 ms, and runs a batch's calls in turn, as nodes do.
+// Function 1 is quick, 2 takes 30 ms, and 3 reverts with its input.
+func contracts(requests *atomic.Int64) fakenode.Script {
+	return fakenode.After(20*time.Millisecond, func(w http.ResponseWriter, r *fakenode.Request) {
+		requests.Add(1)
+		var replies []string
+		for _, call := range r.Calls {
+			var revert *jsonrpc.Error
+			input := jsonrpc.Field(jsonrpc.Param(call.Params, 0), "input")
+			switch input[len(`"0x0`)] {
+			case '2':
+				<-time.After(30 * time.Millisecond)
+			case '3':
+				revert, input = &jsonrpc.Error{Code: 3, Message: "execution reverted", Data: input}, nil
+			}
+			replies = append(replies, string(jsonrpc.AppendResponse(nil, call.ID, input, revert)))
+		}
+		r.Send(w, replies)
+	})
+}
+
+// callers calls one function from 50 goroutines, checks each answer, and returns how long each took, in order.
+func callers(t *testing.T, c *provider.Client, function byte) []time.Duration {
+	const goroutines, each = 50, 40
+	var all sync.WaitGroup
+	took := make([]time.Duration, goroutines*each)
+	for caller := range byte(goroutines) {
+		all.Go(func() {
+			for i := range byte(each) {
+				input, start := []byte{function, 0, 0, 0, caller, i}, time.Now()
+				out, err := c.CallContract(t.Context(), ethereum.CallMsg{To: &someone, Data: input}, nil)
+				took[int(caller)*each+int(i)] = time.Since(start)
+				if data, reverted := ethclient.RevertErrorData(err); reverted && function == 3 {
+					out = data
+				}
+				if !bytes.Equal(out, input) {
+					t.Errorf("%x got %x: %v", input, out, err)
+					return
+				}
+			}
+		})
+	}
+	all.Wait()
+	slices.Sort(took)
+	return took
+}
+
+func TestCallsOfAQuickFunctionShareRequests(t *testing.T) {
+	for _, function := range []byte{1, 3} {
+		inBubble(t, 1, func(t *testing.T, w world) {
+			var requests atomic.Int64
+			w.all("eth_call", contracts(&requests))
+			took := callers(t, w.dial(), function)
+			expect.Equal(t, "calls", w.total("eth_call"), len(took))
+			expect.Between(t, "requests", int(requests.Load()), 40, len(took)/2)
+			expect.Between(t, "the slowest", took[len(took)-1], 20*time.Millisecond, 21*time.Millisecond)
+		})
+	}
+}
+
+func TestASlowFunctionHoldsUpNobody(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		c := w.dial()
+		w.all("eth_call", contracts(new(atomic.Int64)))
+		var beside sync.WaitGroup
+		beside.Go(func() {
+			quick := callers(t, c, 1)
+			expect.Between(t, "the slowest quick call", quick[len(quick)-1], 20*time.Millisecond, 21*time.Millisecond)
+		})
+		slow := callers(t, c, 2)
+		beside.Wait()
+		expect.Between(t, "p99 of the slow ones", slow[len(slow)*99/100], 50*time.Millisecond, 51*time.Millisecond)
+		expect.Between(t, "the slowest, in a trial of two", slow[len(slow)-1], 50*time.Millisecond, 81*time.Millisecond)
 	})
 }

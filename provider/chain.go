@@ -36,7 +36,7 @@ type identity struct {
 // chainChoice is the chain that the client serves.
 type chainChoice struct {
 	name     atomic.Value // a string, empty until decided
-	election shared[error]
+	election oneAtATime[error]
 
 	mu    sync.Mutex
 	fixed bool // by the user, or by a majority of the whole list

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/rpc"
@@ -84,8 +83,6 @@ type nodeError struct {
 	status  error         // an rpc.HTTPError, if the status was not 2xx
 }
 
-var hexString = regexp.MustCompile(`^"0x[0-9a-fA-F]*"$`)
-
 func newNodeError(n *node, e *jsonrpc.Error, class Class, status error) *nodeError {
 	limit := 2 * maxPreview
 	if class.Final() {
@@ -93,7 +90,9 @@ func newNodeError(n *node, e *jsonrpc.Error, class Class, status error) *nodeErr
 	}
 	err := &nodeError{code: e.Code, message: n.redactor.Clean(e.Message, limit), class: class, status: status}
 	err.whole = jsonrpc.Error{Code: e.Code, Message: n.redactor.Redact(e.Message), Data: e.Data}
-	if json.Unmarshal(e.Data, &err.data) == nil && !hexString.Match(e.Data) {
+	if e.Binary() {
+		err.data = jsonrpc.String(e.Data)
+	} else if e.Data != nil && json.Unmarshal(e.Data, &err.data) == nil {
 		before, _ := json.Marshal(err.data)
 		err.data = redactValue(n, err.data)
 		if after, _ := json.Marshal(err.data); !bytes.Equal(before, after) {

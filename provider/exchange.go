@@ -3,10 +3,12 @@ package provider
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/internal/wire"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -19,10 +21,30 @@ type parcel struct {
 	once bool
 	// splits says that the caller will split it if it is too large.
 	splits bool
-	// shares lets a lone request join a batch of others.
-	shares bool
+	// batchable lets a lone request join a batch of others.
+	batchable bool
 	// via, if set, replaces the endpoint's own transport.
 	via wire.Transport
+}
+
+// kind names a parcel in events and errors, and groups it with those that take as long.
+func (p parcel) kind() string {
+	switch n := len(p.requests); {
+	case !p.batch && p.requests[0].method.Access == dialect.Read: // a name from the table
+		return p.requests[0].name
+	case !p.batch:
+		return text.Clean(p.requests[0].name, 64)
+	case n <= 10:
+		return "batch"
+	case n <= 100:
+		return "batch of over 10"
+	default:
+		return "batch of over 100"
+	}
+}
+
+func (p parcel) heavy() bool {
+	return len(p.requests) > 100 || slices.ContainsFunc(p.requests, func(r *request) bool { return r.method.Heavy })
 }
 
 // payload is a result.
@@ -41,6 +63,8 @@ type answer struct {
 	own bool
 	// doubt is set on a failure after which a write may still have happened.
 	doubt bool
+	// reverted is set on the one failure that shows the endpoint to have run the call.
+	reverted bool
 }
 
 func failed(n *node, v rotation.Verdict, count int) []answer {
@@ -53,8 +77,8 @@ func failed(n *node, v rotation.Verdict, count int) []answer {
 
 // exchange makes one round trip, and returns an answer for each request.
 func (c *RPC) exchange(ctx context.Context, n *node, p parcel) []answer {
-	if p.shares {
-		return []answer{c.share(ctx, n, p.requests[0])}
+	if p.batchable {
+		return []answer{c.batched(ctx, n, p.requests[0])}
 	}
 	count := uint64(len(p.requests))
 	first := c.ids.Add(count) - count + 1

@@ -110,7 +110,7 @@ func (c *RPC) judgeRest(n *node, requests []*request, i int, answers []answer, r
 // judgeFailure classifies an error, or a response that holds none.
 func (c *RPC) judgeFailure(n *node, r *request, e *jsonrpc.Error, resp wire.Response) answer {
 	j := c.dialect.Classify(dialect.Failure{Status: resp.Status, Error: e, Body: resp.Body, Method: r.name, Target: r.target})
-	a := answer{Verdict: rotation.Verdict{Class: j.Class, Wait: max(j.Wait, resp.RetryAfter)}, from: n, doubt: j.Doubt}
+	a := answer{Verdict: rotation.Verdict{Class: j.Class, Wait: max(j.Wait, resp.RetryAfter)}, from: n, doubt: j.Doubt, reverted: j.Reverted}
 	if resp.Status/100 != 2 || e == nil {
 		preview := n.redactor.Clean(string(resp.Body[:min(len(resp.Body), 64<<10)]), maxPreview)
 		status := strings.TrimSpace(fmt.Sprint(resp.Status, " ", http.StatusText(resp.Status)))

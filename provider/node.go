@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net/url"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,13 +27,12 @@ type node struct {
 	head          heads.Source
 
 	identity   atomic.Pointer[identity]
-	identifier shared[rotation.Verdict]
+	identifier oneAtATime[rotation.Verdict]
 	heardAt    atomic.Int64 // Unix time of its last reply
 	refusedAt  atomic.Int64 // Unix time at which it last would not name its head
 
 	blocks     *lru.Cache[common.Hash, struct{}] // that it is known to have
-	loneTook   atomic.Int64                      // the time of its last read that could have been in a batch
-	batchers   sync.Map                          // by method
+	groups     groups                            // of reads that can share a batch
 	batchLimit limit.Limit                       // in calls
 	rangeLimit limit.Limit                       // in blocks of logs
 }

@@ -16,10 +16,10 @@ type reading struct {
 	parcel parcel
 	view   view
 
-	mu     sync.Mutex // hedged attempts run side by side
-	shares bool       // until its first attempt begins
-	slots  []slot
-	one    [1]slot // saves a lone read an allocation
+	mu        sync.Mutex // hedged attempts run side by side
+	batchable bool       // until its first attempt begins
+	slots     []slot
+	one       [1]slot // saves a lone read an allocation
 }
 
 // readings can be reused, as no attempt outlives its call.
@@ -43,7 +43,7 @@ func (c *RPC) read(ctx context.Context, p parcel, only *node) ([]response, error
 	defer r.release()
 	r.client, r.parcel, r.view = c, p, c.newView(p.requests)
 	// A batch that is refused costs its calls an attempt, so they must have one to spare.
-	r.shares = !p.batch && p.requests[0].rides(&r.view) && c.cfg.maxRetries > 0
+	r.batchable = !p.batch && p.requests[0].batchable(&r.view) && c.cfg.maxRetries > 0
 	if r.slots = r.one[:]; len(p.requests) > 1 {
 		r.slots = make([]slot, len(p.requests))
 	}
@@ -102,7 +102,7 @@ func (r *reading) open() (p parcel, places []int) {
 	defer r.mu.Unlock()
 	if !slices.ContainsFunc(r.slots, func(s slot) bool { return s.settled }) {
 		p = r.parcel
-		p.shares, r.shares = r.shares, false
+		p.batchable, r.batchable = r.batchable, false
 		return p, nil
 	}
 	p.batch = true

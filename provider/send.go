@@ -8,6 +8,7 @@ import (
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -19,7 +20,10 @@ func (c *Client) SendTransaction(ctx context.Context, tx *types.Transaction) err
 	if err != nil {
 		return err
 	}
-	return c.CallContext(ctx, nil, "eth_sendRawTransaction", hexutil.Bytes(raw))
+	// The caller's own value spares decoding the bytes, and may already know its hash and sender.
+	r := c.bareRequest("eth_sendRawTransaction", append(appendHex(append(make([]byte, 0, 2*len(raw)+6), '['), raw), ']'))
+	r.signed = dialect.SignedOf(tx)
+	return c.call(ctx, r).err
 }
 
 // SendTransactionSync is SendTransaction, and waits for the receipt. If a node

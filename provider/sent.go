@@ -20,6 +20,8 @@ const (
 	// spreadTime is how long a transaction is given to reach other nodes. One
 	// that they still lack then has probably been dropped, and its nonce is theirs to name.
 	spreadTime = 2 * time.Minute
+	// maxKept is the largest transaction that is kept until its sender is wanted.
+	maxKept = 2 << 10
 )
 
 // sentWrites remembers which endpoint took each recent write, as other
@@ -27,21 +29,24 @@ const (
 type sentWrites struct {
 	used atomic.Bool // spares a client that only reads the lock
 
-	mu       sync.Mutex
-	byHash   lru.BasicLRU[common.Hash, taking]
+	mu     sync.Mutex
+	byHash lru.BasicLRU[common.Hash, taking]
+	// unfiled holds the Accepted writes that the next two lack. Recovering a sender
+	// costs as much as a send, so it waits until a pending nonce is read.
+	unfiled  []taking
 	bySender lru.BasicLRU[common.Address, taking]
-	byNonce  lru.BasicLRU[slotOf, taking] // Accepted writes only
+	byNonce  lru.BasicLRU[nonceOf, taking]
 }
 
-type slotOf struct {
+type nonceOf struct {
 	sender common.Address
 	nonce  uint64
 }
 
 type taking struct {
-	by   *node
-	at   time.Time
-	slot *slotOf // nil if the sender is not known
+	by    *node
+	at    time.Time
+	nonce func() (nonceOf, error) // nil for a type that go-ethereum does not know
 }
 
 func (t taking) recent() *node {
@@ -55,18 +60,23 @@ func newSentWrites() *sentWrites {
 	return &sentWrites{
 		byHash:   lru.NewBasicLRU[common.Hash, taking](maxRemembered),
 		bySender: lru.NewBasicLRU[common.Address, taking](maxRemembered),
-		byNonce:  lru.NewBasicLRU[slotOf, taking](maxRemembered),
+		byNonce:  lru.NewBasicLRU[nonceOf, taking](maxRemembered),
 	}
 }
 
-func (s *sentWrites) add(signed *dialect.Signed, by *node, outcome Outcome) {
+func (s *sentWrites) add(r *request, by *node, outcome Outcome) {
+	signed := r.signed
 	if signed == nil || signed.Hash == (common.Hash{}) || outcome == Rejected {
 		return
 	}
 	t := taking{by: by, at: time.Now()}
-	if signed.Tx != nil {
-		if sender, err := dialect.Sender(signed.Tx); err == nil {
-			t.slot = &slotOf{sender, signed.Tx.Nonce()}
+	if tx := signed.Tx; tx != nil {
+		t.nonce = sync.OnceValues(func() (nonceOf, error) {
+			sender, err := dialect.Sender(tx)
+			return nonceOf{sender, tx.Nonce()}, err
+		})
+		if len(r.params)/2 > maxKept {
+			_, _ = t.nonce()
 		}
 	}
 	s.mu.Lock()
@@ -83,11 +93,24 @@ func (s *sentWrites) add(signed *dialect.Signed, by *node, outcome Outcome) {
 func (s *sentWrites) accepted(hash common.Hash) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t, _ := s.byHash.Peek(hash); t.slot != nil {
+	if t, _ := s.byHash.Peek(hash); t.nonce != nil {
 		t.at = time.Now()
-		s.bySender.Add(t.slot.sender, t)
-		s.byNonce.Add(*t.slot, t)
+		s.unfiled = append(s.unfiled[max(len(s.unfiled)-maxRemembered+1, 0):], t)
 	}
+}
+
+// file brings bySender and byNonce up to date. The caller holds mu.
+func (s *sentWrites) file() {
+	for _, t := range s.unfiled {
+		if t.recent() == nil {
+			continue
+		}
+		if used, err := t.nonce(); err == nil {
+			s.bySender.Add(used.sender, t)
+			s.byNonce.Add(used, t)
+		}
+	}
+	s.unfiled = nil
 }
 
 func (s *sentWrites) takerOf(hash common.Hash) *node {
@@ -112,6 +135,7 @@ func (s *sentWrites) takerFor(r *request) *node {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.file()
 	t, _ := s.bySender.Peek(sender)
 	return t.recent()
 }
@@ -134,9 +158,10 @@ func (s *sentWrites) mendNonce(r *request, a answer) []byte {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.file()
 	// A node that took the nonce it names has dropped it. Later ones it may hold behind the gap.
 	for named := nonce; ; nonce++ {
-		t, _ := s.byNonce.Peek(slotOf{sender, nonce})
+		t, _ := s.byNonce.Peek(nonceOf{sender, nonce})
 		if by := t.recent(); by == nil || by == a.from && nonce == named {
 			return []byte(strconv.Quote(hexutil.EncodeUint64(nonce)))
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -101,10 +102,9 @@ func (c *RPC) checkReceipt(r *request, a *answer) {
 // conclude turns the answers to a parcel that was sent into responses, looking up the writes in doubt.
 func (c *RPC) conclude(ctx context.Context, p parcel, answers []answer) ([]response, error) {
 	responses := make([]response, len(answers))
-	lookupCtx, cancel := context.WithTimeout(ctx, settle.Window)
-	defer cancel()
 	var lookups errgroup.Group
 	lookups.SetLimit(maxLookups)
+	until := time.Now().Add(settle.Window)
 	for i, r := range p.requests {
 		a := answers[i]
 		if ctx.Err() != nil && !a.own && a.Class == rotation.Timeout && errors.Is(ctx.Err(), context.Canceled) {
@@ -115,7 +115,9 @@ func (c *RPC) conclude(ctx context.Context, p parcel, answers []answer) ([]respo
 			responses[i] = c.filters.conclude(p.kind(), r, a)
 		case a.doubt && r.signed != nil:
 			lookups.Go(func() error {
-				_, found := c.find(lookupCtx, r.signed.ID, a.from)
+				ctx, cancel := context.WithDeadline(ctx, until)
+				defer cancel()
+				_, found := c.find(ctx, r.signed.ID, a.from)
 				responses[i] = c.concludeWrite(r, a, found)
 				return nil
 			})
@@ -152,7 +154,7 @@ func (c *RPC) concludeWrite(r *request, a answer, found bool) response {
 	case a.Class == rotation.AlreadyKnown:
 		outcome = Accepted
 	}
-	c.sent.add(r.signed, a.from, outcome)
+	c.sent.add(r, a.from, outcome)
 	switch {
 	case a.Class == rotation.OK:
 		if r.method.Shows != nil {

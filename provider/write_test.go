@@ -239,3 +239,15 @@ func TestWriteAvoidsAnEndpointThatHasJustGoneSilent(t *testing.T) {
 		expect.Equal(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[0 1]")
 	})
 }
+
+func TestOneFailureOfAMixedBatchLeavesItsWriteInDoubt(t *testing.T) {
+	for _, script := range []fakenode.Script{fakenode.Body(503, ""), fakenode.Body(504, `{"id":null,"error":{"code":-32005,"message":"rate limit"}}`)} {
+		inBubble(t, 2, func(t *testing.T, w world) {
+			w.Nodes[0].On(getBalance, script)
+			batch := append(balances(1), rpc.BatchElem{Method: sendRaw, Args: []any{rawOf(payment(0))}})
+			expect.Equal(t, "the batch", provider.OutcomeOf(w.dial().BatchCallContext(t.Context(), batch)), provider.Unknown)
+			expect.Equal(t, "its write", provider.OutcomeOf(batch[1].Error), provider.Unknown)
+			expect.Equal(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[1 0]")
+		})
+	}
+}

@@ -27,6 +27,8 @@ type Judgment struct {
 	Class rotation.Class
 	// Doubt marks a reply that a write which succeeded could also get.
 	Doubt bool
+	// Reverted says that a contract ran, and refused.
+	Reverted bool
 	// Wait is how long the reply's words ask us to wait.
 	Wait time.Duration
 }
@@ -37,8 +39,8 @@ type rule struct {
 	words *regexp.Regexp
 	codes []int
 	// only, if set, must hold as well.
-	only  func(Failure, string) bool
-	doubt bool
+	only            func(Failure, string) bool
+	doubt, reverted bool
 }
 
 // words matches any of the phrases, in text that normalize has prepared.
@@ -56,8 +58,9 @@ func (d *Dialect) Classify(f Failure) Judgment {
 	code := 0
 	switch {
 	case f.Error != nil:
-		code = f.Error.Code
-		said = clip(f.Error.Message) + " " + clip(string(f.Error.Data))
+		if code, said = f.Error.Code, clip(f.Error.Message); !f.Error.Binary() {
+			said += " " + clip(string(f.Error.Data))
+		}
 	case f.Status/100 != 3 && !isPage(f.Body):
 		said = clip(string(f.Body))
 	}
@@ -67,10 +70,11 @@ func (d *Dialect) Classify(f Failure) Judgment {
 		matched := r.words != nil && r.words.MatchString(text) || slices.Contains(r.codes, code)
 		// Only a node can answer, or vouch for a write, and a node speaks JSON-RPC.
 		if matched && (f.Error != nil || !r.class.Final()) && (r.only == nil || r.only(f, text)) {
-			j = Judgment{r.class, r.doubt, waitHint(r.class, said)}
+			j = Judgment{r.class, r.doubt, r.reverted, waitHint(r.class, said)}
 			break
 		}
 	}
+	// For a read too, as one reply can stand for a batch that also holds a write.
 	j.Doubt = j.Doubt || mayHaveRun(j.Class, f.Status, text)
 	return j
 }
@@ -123,17 +127,23 @@ func isPage(body []byte) bool {
 
 func clip(s string) string { return s[:min(len(s), maxEvidence)] }
 
-var (
-	link     = regexp.MustCompile(`https?://[^\s"]+`)
-	wordJoin = regexp.MustCompile(`([a-z])([A-Z][a-z])`)
-	spacing  = regexp.MustCompile(`[\s_-]+`)
-)
+var link = regexp.MustCompile(`https?://[^\s"]+`)
 
 // normalize makes "NonceTooLow", "NONCE_TOO_LOW" and "nonce too low" one text.
 // Links go, as their paths name topics that the error is not about.
 func normalize(s string) string {
-	s = wordJoin.ReplaceAllString(link.ReplaceAllString(s, " "), "$1 $2")
-	return strings.TrimSpace(spacing.ReplaceAllString(strings.ToLower(s), " "))
+	s = link.ReplaceAllLiteralString(s, " ")
+	lower := func(i int) bool { return i >= 0 && i < len(s) && 'a' <= s[i] && s[i] <= 'z' }
+	spaced := make([]byte, 0, len(s)+8)
+	for i, c := range []byte(s) { // as expressions, this cost a revert a fifth of its round trip
+		if c == '_' || c == '-' {
+			c = ' '
+		} else if 'A' <= c && c <= 'Z' && lower(i-1) && lower(i+1) {
+			spaced = append(spaced, ' ')
+		}
+		spaced = append(spaced, c)
+	}
+	return strings.Join(strings.Fields(strings.ToLower(string(spaced))), " ")
 }
 
 var hint = regexp.MustCompile(`(?i)(?:(?:retry|again)[ _-]?(?:in|after)|backoff_seconds)\W{1,4}([0-9.]+)([0-9.µhms]*)`)

@@ -109,7 +109,9 @@ type Method struct {
 	Heavy bool
 	// Cheap says that a node does little, and always as much, for a recent block, so that calls can share a batch.
 	Cheap bool
-	Null  Null
+	// Runs says that its first parameter is a message to a contract, whose cost only a clock can tell.
+	Runs bool
+	Null Null
 	// Block is the position of the block parameter, counted from 1, or 0.
 	Block int
 	// Named is that parameter's name, where they can go by name.

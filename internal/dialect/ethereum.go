@@ -91,7 +91,7 @@ var ethereumMethods = map[string]*Method{
 	"eth_getStorageAt":        {Access: Read, Cheap: true, Block: 3, State: true, Null: NullIsFault},
 	"eth_getStorageValues":    stateAt2,
 	"eth_getProof":            {Access: Read, Block: 3, State: true, Null: NullIsFault},
-	"eth_call":                stateAt2,
+	"eth_call":                {Access: Read, Runs: true, Block: 2, State: true, Null: NullIsFault},
 	"eth_estimateGas":         stateAt2,
 	"eth_createAccessList":    stateAt2,
 	"eth_simulateV1":          traceAt2,

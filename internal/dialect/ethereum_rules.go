@@ -13,7 +13,7 @@ import (
 // reply, not a vendor. Codes decide little, as vendors reuse them freely.
 var ethereumRules = []rule{
 	// A revert comes first: its reason is the contract's text, and can say anything.
-	{class: rotation.Answer, words: words(`revert`)},
+	{class: rotation.Answer, reverted: true, words: words(`revert`)},
 
 	// The nonce may have been used by this very transaction.
 	{class: rotation.Answer, doubt: true, words: words(

@@ -17,8 +17,8 @@ func FuzzClassify(f *testing.F) {
 		if j := dialect.Ethereum.Classify(dialect.Failure{Status: status, Body: []byte(said)}); j.Class.Final() || j.Wait < 0 {
 			t.Fatalf("a body that is not JSON-RPC gave %+v", j)
 		}
-		revert := &jsonrpc.Error{Code: code, Message: "execution reverted: " + said}
-		if j := dialect.Ethereum.Classify(dialect.Failure{Status: status, Error: revert}); j.Class != rotation.Answer {
+		revert := &jsonrpc.Error{Code: code, Message: "execution reverted: " + said, Data: []byte(said)}
+		if j := dialect.Ethereum.Classify(dialect.Failure{Status: status, Error: revert}); j.Class != rotation.Answer || !j.Reverted {
 			t.Fatalf("a revert gave %+v", j)
 		}
 	})
@@ -26,7 +26,11 @@ func FuzzClassify(f *testing.F) {
 
 func FuzzTarget(f *testing.F) {
 	f.Add([]byte(`[{"fromBlock":"0x1","toBlock":"latest"},{"blockNumber":"0x2"}]`))
+	f.Add([]byte(`[{"to":"0x01","data":"0x1234567890"}]`))
 	f.Fuzz(func(t *testing.T, params []byte) {
+		if function := dialect.Function(params); len(function) > len(params) {
+			t.Fatalf("%s runs %s", params, function)
+		}
 		for _, name := range []string{"eth_getLogs", "eth_call"} {
 			m, _ := dialect.Ethereum.Method(name)
 			if m.Target(params).At != dialect.AtLatest {

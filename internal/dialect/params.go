@@ -106,6 +106,17 @@ func targetOf(param []byte) Target {
 	return Target{At: AtOther}
 }
 
+// Function names the contract and the function that a message runs, for a method that [Method.Runs] one.
+func Function(params []byte) string {
+	const selectorEnd = len(`"0x12345678`)
+	message := jsonrpc.Param(params, 0)
+	input := jsonrpc.Field(message, "input")
+	if input == nil {
+		input = jsonrpc.Field(message, "data")
+	}
+	return string(jsonrpc.Field(message, "to")) + string(input[:min(len(input), selectorEnd)])
+}
+
 func numberParam(n uint64) jsontext.Value {
 	return jsontext.Value(strconv.Quote(hexutil.EncodeUint64(n)))
 }
@@ -183,13 +194,18 @@ func (m *Method) SignedIn(params []byte) *Signed {
 	return m.Write.Signed(params)
 }
 
+// SignedOf describes an Ethereum transaction.
+func SignedOf(tx *types.Transaction) *Signed {
+	return &Signed{ID: tx.Hash().Hex(), Hash: tx.Hash(), Tx: tx}
+}
+
 func ethereumSigned(params []byte) *Signed {
 	var raw hexutil.Bytes
 	if raw.UnmarshalJSON(jsonrpc.Param(params, 0)) != nil || len(raw) == 0 {
 		return nil
 	}
 	if tx := new(types.Transaction); tx.UnmarshalBinary(raw) == nil {
-		return &Signed{ID: tx.Hash().Hex(), Hash: tx.Hash(), Tx: tx}
+		return SignedOf(tx)
 	}
 	hash := crypto.Keccak256Hash(raw)
 	return &Signed{ID: hash.Hex(), Hash: hash}

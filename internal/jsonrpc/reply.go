@@ -27,6 +27,12 @@ type Error struct {
 	Data    jsontext.Value `json:"data,omitzero"`
 }
 
+// Binary reports data that is one hexadecimal string, as a revert's is, and so holds no words.
+func (e *Error) Binary() bool {
+	digits, ok := bytes.CutPrefix(e.Data, []byte(`"0x`))
+	return ok && string(bytes.TrimLeft(digits, "0123456789abcdefABCDEF")) == `"`
+}
+
 // Number returns the reply's id, if it is one that we could have sent.
 // Some gateways return it as a string.
 func (r *Reply) Number() (uint64, bool) {

@@ -15,8 +15,11 @@ import (
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
-// IdleTimeout is how long a connection for reads is kept without use.
-const IdleTimeout = 90 * time.Second
+// idleTimeout is how long a connection for reads is kept without use.
+const idleTimeout = 90 * time.Second
+
+// maxIdle bounds the connections that are kept for reads, and those for writes.
+const maxIdle = 1024
 
 // HTTP posts to one endpoint over HTTP/1.1 or HTTP/2.
 type HTTP struct {
@@ -45,8 +48,8 @@ func NewHTTP(cfg Config) (*HTTP, error) {
 		TLSClientConfig:        cfg.TLS.Clone(),
 		TLSHandshakeTimeout:    cfg.ConnectTimeout,
 		ForceAttemptHTTP2:      true,
-		MaxIdleConnsPerHost:    1024,
-		IdleConnTimeout:        IdleTimeout,
+		MaxIdleConnsPerHost:    maxIdle,
+		IdleConnTimeout:        idleTimeout,
 		MaxResponseHeaderBytes: 1 << 20,
 	})
 	return h, nil

@@ -11,11 +11,8 @@ import (
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
 )
 
-const (
-	// justUsed is below the shortest keep-alive timeouts in common use (2 s and up).
-	justUsed  = time.Second
-	maxSpares = 64
-)
+// justUsed is below the shortest keep-alive timeouts in common use (2 s and up).
+const justUsed = time.Second
 
 // line is a connection that carries one write at a time. Writes stay out of
 // the shared pool: one put on a connection that the server has just closed
@@ -80,7 +77,7 @@ func (s *spares) take() *line {
 func (s *spares) put(l *line) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed || len(s.lines) >= maxSpares {
+	if s.closed || len(s.lines) >= maxIdle {
 		l.close()
 		return
 	}

@@ -5,9 +5,9 @@ import (
 	"sync"
 )
 
-// shared runs one job at a time in the background, for any number of waiters.
+// oneAtATime runs a job in the background, for any number of waiters.
 // Unlike singleflight, it starts the job through the client, so Close can wait for it.
-type shared[T any] struct {
+type oneAtATime[T any] struct {
 	mu      sync.Mutex
 	running *job[T]
 }
@@ -19,7 +19,7 @@ type job[T any] struct {
 
 // join returns the job under way, or starts f. On a closed client, f runs in
 // place, and ends at once.
-func (s *shared[T]) join(c *RPC, f func() T) *job[T] {
+func (s *oneAtATime[T]) join(c *RPC, f func() T) *job[T] {
 	s.mu.Lock()
 	if j := s.running; j != nil {
 		s.mu.Unlock()
