@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,8 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/ethereum/go-ethereum/crypto"
+	"github.com/ethereum/go-ethereum/ethclient"
 	"github.com/ethereum/go-ethereum/rpc"
 )
 
@@ -67,6 +70,10 @@ var rows = []row{
 	{"CallContext, 5,000 logs, raw", "/", 1, false, noise, raw},
 	{"CallContract, one caller", "/", 1, false, noise, call},
 	{"CallContract, 256 callers", "/", 256, false, noise, call},
+	{"CallContract that reverts, one caller", "/", 1, false, noise, revert},
+	{"CallContract that reverts, 256 callers", "/", 256, false, noise, revert},
+	{"SendTransaction, one caller", "/", 1, false, noise, send},
+	{"SendTransaction, 256 callers", "/", 256, false, noise, send},
 	{"HeaderByNumber", "/", 1, false, noise, header},
 	{"TransactionReceipt, one caller", "/", 1, false, noise, receipt},
 	{"TransactionReceipt, 256 callers", "/", 256, false, noise, receipt},
@@ -78,6 +85,7 @@ var rows = []row{
 	{"Contract.Read, 256 callers", "/", 256, false, noise, contractRead},
 	{"geth: BalanceAt, one caller", "geth", 1, false, noise, realBalance},
 	{"geth: BalanceAt, 256 callers", "geth", 256, false, noise, realBalance},
+	{"geth: CallContract, 256 callers", "geth", 256, false, noise, realCall},
 	{"geth: BlockByNumber, 240 transfers", "geth", 1, false, noise, realTransfers},
 }
 
@@ -143,11 +151,37 @@ func ledgerBalance(ctx context.Context, s *side, i uint64) error {
 	return expect(err, func() bool { return wei.Uint64() == 1<<48+i })
 }
 
-func call(ctx context.Context, s *side, i uint64) error {
-	word := common.BigToHash(blockOf(i)).Bytes()
-	out, err := s.CallContract(ctx, ethereum.CallMsg{To: new(accountOf(0)), Data: append([]byte{1, 2, 3, 4}, word...)}, nil)
-	return expect(err, func() bool { return bytes.Equal(out, word) })
+// echo calls a contract whose result ends with the word that it was given.
+func echo(contract common.Address) job {
+	return func(ctx context.Context, s *side, i uint64) error {
+		word := common.BigToHash(blockOf(i)).Bytes()
+		out, err := s.CallContract(ctx, ethereum.CallMsg{To: &contract, Data: append([]byte{1, 2, 3, 4}, word...)}, nil)
+		return expect(err, func() bool { return bytes.HasSuffix(out, word) })
+	}
 }
+
+var (
+	call     = echo(accountOf(0))
+	realCall = echo(common.BytesToAddress([]byte{4})) // the identity precompile
+)
+
+func revert(ctx context.Context, s *side, i uint64) error {
+	err := echo(reverter)(ctx, s, i)
+	if data, ok := ethclient.RevertErrorData(err); ok {
+		return expect(nil, func() bool { return bytes.HasSuffix(data, common.BigToHash(blockOf(i)).Bytes()) })
+	}
+	return cmp.Or(err, errWrong)
+}
+
+// send keeps one signature for every nonce, as signing costs more than sending. Each has some sender.
+func send(ctx context.Context, s *side, i uint64) error {
+	v, r, sig := signed.RawSignatureValues()
+	return s.SendTransaction(ctx, types.NewTx(&types.DynamicFeeTx{
+		ChainID: common.Big1, Nonce: i, GasTipCap: common.Big1, GasFeeCap: common.Big2, Gas: 21000, To: &reverter, V: v, R: r, S: sig,
+	}))
+}
+
+var signed = types.MustSignNewTx(crypto.ToECDSAUnsafe(crypto.Keccak256([]byte("speed"))), types.LatestSignerForChainID(common.Big1), &types.DynamicFeeTx{})
 
 func contractRead(ctx context.Context, s *side, i uint64) error {
 	out, err := s.read(ctx, blockOf(i))

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/crypto"
 
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/internal/sample"
@@ -42,7 +43,13 @@ func templateOf(result any) template {
 	return template{append(slices.Clip(before), `umber":`...), after}
 }
 
-var balancePrefix = []byte(`"0x1`)
+var (
+	balancePrefix = []byte(`"0x1`)
+	// reverter is a contract that reverts with the word that it was given.
+	reverter, reverterJSON = common.Address{0xee}, []byte(`"to":"0xee`)
+)
+
+const revertPrefix = `{"code":3,"message":"execution reverted: UniswapV2Router: INSUFFICIENT_OUTPUT_AMOUNT","data":"0x08c379a0`
 
 // memory answers from templates. Every answer holds a part of its question.
 type memory struct {
@@ -63,6 +70,8 @@ func newMemory(seed uint64, scale int) *memory {
 	return m
 }
 
+func reverts(call jsonrpc.Call) bool { return bytes.Contains(call.Params, reverterJSON) }
+
 func (m *memory) result(call jsonrpc.Call) [3][]byte {
 	first := jsonrpc.Param(call.Params, 0)
 	fill := func(t template, number []byte) [3][]byte { return [3][]byte{t.before, number, t.after} }
@@ -71,7 +80,12 @@ func (m *memory) result(call jsonrpc.Call) [3][]byte {
 		return [3][]byte{balancePrefix, first[len(first)-13:]}
 	case "eth_call":
 		input := jsonrpc.Field(first, "input")
+		if reverts(call) {
+			return [3][]byte{[]byte(revertPrefix), input[len(input)-65:], []byte("}")}
+		}
 		return [3][]byte{[]byte(`"0x`), input[len(input)-65:]}
+	case "eth_sendRawTransaction":
+		return [3][]byte{strconv.AppendQuote(nil, crypto.Keccak256Hash(common.FromHex(jsonrpc.String(first))).Hex())}
 	case "eth_getLogs":
 		return fill(m.logs, jsonrpc.Field(first, "fromBlock"))
 	case "eth_getBlockReceipts":
@@ -107,7 +121,11 @@ func (m *memory) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if batch {
 			out = append(out, "[,"[min(i, 1)])
 		}
-		out = append(append(append(out, `{"jsonrpc":"2.0","id":`...), call.ID...), `,"result":`...)
+		member := `,"result":`
+		if reverts(call) {
+			member = `,"error":`
+		}
+		out = append(append(append(out, `{"jsonrpc":"2.0","id":`...), call.ID...), member...)
 		for _, part := range m.result(call) {
 			if len(part) < 32<<10 {
 				out = append(out, part...)
