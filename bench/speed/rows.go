@@ -74,6 +74,7 @@ var rows = []row{
 	{"CallContract that reverts, 256 callers", "/", 256, false, noise, revert},
 	{"SendTransaction, one caller", "/", 1, false, noise, send},
 	{"SendTransaction, 256 callers", "/", 256, false, noise, send},
+	{"SendTransaction at 20 ms", "/slow", 1, false, noise, send},
 	{"HeaderByNumber", "/", 1, false, noise, header},
 	{"TransactionReceipt, one caller", "/", 1, false, noise, receipt},
 	{"TransactionReceipt, 256 callers", "/", 256, false, noise, receipt},

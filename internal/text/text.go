@@ -10,6 +10,7 @@ import (
 // terminal or a log reader would act on.
 func Clean(s string, limit int) string {
 	var b strings.Builder
+	b.Grow(max(min(len(s), limit), 0))
 	gap := false
 	for _, r := range s {
 		if unicode.IsSpace(r) || !unicode.IsGraphic(r) {
