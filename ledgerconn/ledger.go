@@ -72,7 +72,7 @@ func (l *Ledger) SendSigned(ctx context.Context, tx *types.Transaction) (*Pendin
 // Track takes over a transaction that may have been sent, as before a restart.
 // It sends nothing, and keeps later sends off its nonce.
 func (l *Ledger) Track(tx *types.Transaction) (*Pending, error) {
-	account, err := l.senderOf(tx)
+	tx, account, err := l.adopt(tx)
 	if err != nil {
 		return nil, err
 	}

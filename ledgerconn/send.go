@@ -1,6 +1,7 @@
 package ledgerconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/big"
@@ -37,7 +38,7 @@ func (d dispatcher) send(ctx context.Context, from Account, content fees.Content
 }
 
 func (d dispatcher) sendSigned(ctx context.Context, tx *types.Transaction) (*Pending, error) {
-	account, err := d.senderOf(tx)
+	tx, account, err := d.adopt(tx)
 	if err != nil {
 		return nil, unsent(err)
 	}
@@ -49,15 +50,22 @@ func (d dispatcher) sendSigned(ctx context.Context, tx *types.Transaction) (*Pen
 	})
 }
 
-func (c *chain) senderOf(tx *types.Transaction) (*track.Account, error) {
-	if tx == nil {
-		return nil, invalid("the transaction is nil")
+// adopt returns a copy of a caller's transaction, and its sender. The caller
+// may decode into its own again, which keeps the hash and sender of the first.
+func (c *chain) adopt(given *types.Transaction) (*types.Transaction, *track.Account, error) {
+	if given == nil {
+		return nil, nil, invalid("the transaction is nil")
+	}
+	tx := new(types.Transaction)
+	raw, err := given.MarshalBinary()
+	if err = cmp.Or(err, tx.UnmarshalBinary(raw)); err != nil {
+		return nil, nil, invalid("the transaction cannot be encoded: %w", err)
 	}
 	from, err := dialect.Sender(tx)
 	if err != nil {
-		return nil, invalid("the transaction has no valid signature: %w", err)
+		return nil, nil, invalid("the transaction has no valid signature: %w", err)
 	}
-	return c.accounts.Account(from, false), nil
+	return tx, c.accounts.Account(from, false), nil
 }
 
 // inTurn is the way of every send. In the account's turn it gets a signed
@@ -145,10 +153,14 @@ func (d dispatcher) sign(ctx context.Context, from common.Address, signer bind.S
 		if err != nil {
 			return nil, newError(ErrSigning, "signing as %s: %w", from, err)
 		}
-		if scheme := types.LatestSignerForChainID(chain); signed == nil || scheme.Hash(signed) != scheme.Hash(tx) {
+		signed, account, err := d.adopt(signed)
+		if err != nil {
+			return nil, newError(ErrSigning, "the signer of %s did not sign: %w", from, err)
+		}
+		if scheme := types.LatestSignerForChainID(chain); scheme.Hash(signed) != scheme.Hash(tx) {
 			return nil, newError(ErrSigning, "the signer of %s returned another transaction than it was given", from)
 		}
-		if sender, err := dialect.Sender(signed); err != nil || sender != from {
+		if account.Address != from {
 			return nil, newError(ErrSigning, "the signer of %s did not sign with that account's key", from)
 		}
 		return signed, nil

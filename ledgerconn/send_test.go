@@ -339,3 +339,30 @@ func TestUnminedTransactionsAreBounded(t *testing.T) {
 		expect.Is(t, send(10_006), ledgerconn.ErrBusy)
 	})
 }
+
+// go-ethereum keeps the hash and sender of a Transaction that is decoded into again.
+func TestCallerAndSignerMayReuseTheirTransaction(t *testing.T) {
+	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+		var want common.Hash
+		reused := new(types.Transaction)
+		reuse := func(tx *types.Transaction, err error) (*types.Transaction, error) {
+			raw, _ := tx.MarshalBinary()
+			expect.OK(t, reused.UnmarshalBinary(raw))
+			reused.Hash()
+			want = tx.Hash()
+			return reused, err
+		}
+		check := func(p *ledgerconn.Pending, err error) {
+			expect.OK(t, err)
+			expect.Equal(t, "hash", p.Hash(), want)
+		}
+		for nonce := range uint64(2) {
+			_, _ = reuse(signed(t, payer, &types.DynamicFeeTx{Nonce: 100 + nonce}), nil)
+			check(s.Ledger.SendSigned(t.Context(), reused))
+			check(s.Ledger.Track(reused))
+			check(s.Ledger.Send(t.Context(), ledgerconn.Account{Address: payer.Address, Signer: func(from common.Address, tx *types.Transaction) (*types.Transaction, error) {
+				return reuse(payer.Signer(from, tx))
+			}}, payment))
+		}
+	})
+}

@@ -66,6 +66,9 @@ func (d dispatcher) wait(ctx context.Context, hash common.Hash, p *Pending, opts
 	receipt, err := retry(ctx, d, w.schedule, w.poll)
 	switch {
 	case err == nil:
+		if p := w.pending; p != nil && p.slot.Account.Crowded() { // for a caller who tracks, and never sends
+			p.slot.Account.Mined(p.slot.Nonce + 1)
+		}
 		return receipt, w.judge(ctx, receipt)
 	case ctx.Err() != nil:
 		return nil, newError(ErrCanceled, "waiting for transaction %s: %w", hash, ctx.Err())

@@ -30,15 +30,8 @@ type request struct {
 }
 
 func (c *RPC) newRequest(name string, params []byte) *request {
-	r := c.bareRequest(name, params)
-	r.signed = r.method.SignedIn(params)
-	return r
-}
-
-// bareRequest leaves it to the caller to name the transaction that a write carries.
-func (c *RPC) bareRequest(name string, params []byte) *request {
 	m, _ := c.dialect.Method(name)
-	return &request{name: name, params: params, method: m, target: m.Target(params)}
+	return &request{name: name, params: params, method: m, target: m.Target(params), signed: m.SignedIn(params)}
 }
 
 func (r *request) isWrite() bool { return r.method.Access == dialect.Write }

@@ -8,7 +8,6 @@ import (
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 
-	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -20,10 +19,9 @@ func (c *Client) SendTransaction(ctx context.Context, tx *types.Transaction) err
 	if err != nil {
 		return err
 	}
-	// The caller's own value spares decoding the bytes, and may already know its hash and sender.
-	r := c.bareRequest("eth_sendRawTransaction", append(appendHex(append(make([]byte, 0, 2*len(raw)+6), '['), raw), ']'))
-	r.signed = dialect.SignedOf(tx)
-	return c.call(ctx, r).err
+	// The hash comes from the bytes: a Transaction that is decoded into again keeps its first.
+	params := append(appendHex(append(make([]byte, 0, 2*len(raw)+6), '['), raw), ']')
+	return c.call(ctx, c.newRequest("eth_sendRawTransaction", params)).err
 }
 
 // SendTransactionSync is SendTransaction, and waits for the receipt. If a node

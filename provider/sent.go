@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,8 @@ const (
 	spreadTime = 2 * time.Minute
 	// maxKept is the largest transaction that is kept until its sender is wanted.
 	maxKept = 2 << 10
+	// maxSearched bounds the senders that are recovered only to choose an endpoint.
+	maxSearched = 64
 )
 
 // sentWrites remembers which endpoint took each recent write, as other
@@ -31,37 +34,19 @@ type sentWrites struct {
 
 	mu     sync.Mutex
 	byHash lru.BasicLRU[common.Hash, taking]
-	// unfiled holds the Accepted writes that the next two lack. Recovering a sender
-	// costs as much as a send, so it waits until a pending nonce is read.
-	unfiled  []taking
-	bySender lru.BasicLRU[common.Address, taking]
-	byNonce  lru.BasicLRU[nonceOf, taking]
-}
-
-type nonceOf struct {
-	sender common.Address
-	nonce  uint64
+	held   []taking // the Accepted ones, oldest first; only appended to, so a copy can be read without mu
 }
 
 type taking struct {
 	by    *node
-	at    time.Time
-	nonce func() (nonceOf, error) // nil for a type that go-ethereum does not know
-}
-
-func (t taking) recent() *node {
-	if time.Since(t.at) > spreadTime {
-		return nil
-	}
-	return t.by
+	at    time.Time // when it was added to held, if it was
+	nonce uint64
+	// sender costs as much as a send, so it waits until it is wanted. It is nil for a type that go-ethereum does not know.
+	sender func() (common.Address, error)
 }
 
 func newSentWrites() *sentWrites {
-	return &sentWrites{
-		byHash:   lru.NewBasicLRU[common.Hash, taking](maxRemembered),
-		bySender: lru.NewBasicLRU[common.Address, taking](maxRemembered),
-		byNonce:  lru.NewBasicLRU[nonceOf, taking](maxRemembered),
-	}
+	return &sentWrites{byHash: lru.NewBasicLRU[common.Hash, taking](maxRemembered)}
 }
 
 func (s *sentWrites) add(r *request, by *node, outcome Outcome) {
@@ -69,14 +54,11 @@ func (s *sentWrites) add(r *request, by *node, outcome Outcome) {
 	if signed == nil || signed.Hash == (common.Hash{}) || outcome == Rejected {
 		return
 	}
-	t := taking{by: by, at: time.Now()}
+	t := taking{by: by}
 	if tx := signed.Tx; tx != nil {
-		t.nonce = sync.OnceValues(func() (nonceOf, error) {
-			sender, err := dialect.Sender(tx)
-			return nonceOf{sender, tx.Nonce()}, err
-		})
+		t.nonce, t.sender = tx.Nonce(), sync.OnceValues(func() (common.Address, error) { return dialect.Sender(tx) })
 		if len(r.params)/2 > maxKept {
-			_, _ = t.nonce()
+			_, _ = t.sender()
 		}
 	}
 	s.mu.Lock()
@@ -93,24 +75,33 @@ func (s *sentWrites) add(r *request, by *node, outcome Outcome) {
 func (s *sentWrites) accepted(hash common.Hash) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t, _ := s.byHash.Peek(hash); t.nonce != nil {
+	// Lookups of one write must not crowd out the others.
+	if t, _ := s.byHash.Peek(hash); t.sender != nil && time.Since(t.at) > spreadTime/2 {
 		t.at = time.Now()
-		s.unfiled = append(s.unfiled[max(len(s.unfiled)-maxRemembered+1, 0):], t)
+		s.byHash.Add(hash, t)
+		s.held = append(newest(s.held, maxRemembered-1), t)
 	}
 }
 
-// file brings bySender and byNonce up to date. The caller holds mu.
-func (s *sentWrites) file() {
-	for _, t := range s.unfiled {
-		if t.recent() == nil {
+func newest(held []taking, n int) []taking { return held[max(len(held)-n, 0):] }
+
+// taker returns the endpoint that accepted the sender's latest write that matches, among the last n.
+func (s *sentWrites) taker(sender common.Address, n int, matches func(nonce uint64) bool) *node {
+	s.mu.Lock()
+	held := newest(s.held, n)
+	s.mu.Unlock()
+	since := time.Now().Add(-spreadTime)
+	for _, t := range slices.Backward(held) {
+		if t.at.Before(since) {
+			break
+		} else if !matches(t.nonce) {
 			continue
 		}
-		if used, err := t.nonce(); err == nil {
-			s.bySender.Add(used.sender, t)
-			s.byNonce.Add(used, t)
+		if from, err := t.sender(); err == nil && from == sender {
+			return t.by
 		}
 	}
-	s.unfiled = nil
+	return nil
 }
 
 func (s *sentWrites) takerOf(hash common.Hash) *node {
@@ -133,11 +124,7 @@ func (s *sentWrites) takerFor(r *request) *node {
 	if !ok {
 		return nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.file()
-	t, _ := s.bySender.Peek(sender)
-	return t.recent()
+	return s.taker(sender, maxSearched, func(uint64) bool { return true })
 }
 
 func (r *request) pendingNonceOf() (sender common.Address, ok bool) {
@@ -156,13 +143,10 @@ func (s *sentWrites) mendNonce(r *request, a answer) []byte {
 	if !ok {
 		return a.result
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.file()
 	// A node that took the nonce it names has dropped it. Later ones it may hold behind the gap.
 	for named := nonce; ; nonce++ {
-		t, _ := s.byNonce.Peek(nonceOf{sender, nonce})
-		if by := t.recent(); by == nil || by == a.from && nonce == named {
+		by := s.taker(sender, maxRemembered, func(used uint64) bool { return used == nonce })
+		if by == nil || by == a.from && nonce == named {
 			return []byte(strconv.Quote(hexutil.EncodeUint64(nonce)))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
+	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/ethereum/go-ethereum/rpc"
 
@@ -250,4 +251,47 @@ func TestOneFailureOfAMixedBatchLeavesItsWriteInDoubt(t *testing.T) {
 			expect.Equal(t, "sends", fmt.Sprint(w.calls(sendRaw)), "[1 0]")
 		})
 	}
+}
+
+// go-ethereum keeps the hash and sender of a Transaction that is decoded into again.
+func TestCallerMayReuseItsTransaction(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, w world) {
+		c, tx := w.dial(), new(types.Transaction)
+		w.all("eth_getTransactionCount", fakenode.Result(`"0x0"`))
+		send := func(nonce uint64) error {
+			expect.OK(t, tx.UnmarshalBinary(rawOf(payment(nonce))))
+			tx.Hash()
+			return c.SendTransaction(t.Context(), tx)
+		}
+		expect.OK(t, send(0))
+		expect.OK(t, send(1))
+		w.all(sendRaw, fakenode.Body(502, ""))
+		expect.Equal(t, "one that reached no pool", provider.OutcomeOf(send(2)), provider.Unknown)
+		w.Break(0, fakenode.ErrRefused)
+		nonce, err := c.PendingNonceAt(t.Context(), crypto.PubkeyToAddress(payer.Key.PublicKey))
+		expect.OK(t, err)
+		expect.Equal(t, "nonce", nonce, 2)
+	})
+}
+
+func TestPendingNonceOutlastsOtherSendersAndLookups(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, w world) {
+		c := w.dial()
+		w.all("eth_getTransactionCount", fakenode.Result(`"0x0"`))
+		expect.OK(t, c.SendTransaction(t.Context(), payment(0)))
+		var other *types.Transaction
+		for i := range byte(100) {
+			other = providertest.Account{Key: crypto.ToECDSAUnsafe(crypto.Keccak256([]byte{i}))}.Transfer(uint64(i%2), someone, big.NewInt(1))
+			expect.OK(t, c.SendTransaction(t.Context(), other))
+		}
+		w.Break(1, fakenode.ErrRefused)
+		for range 8192 {
+			_, _ = c.Lookup(t.Context(), other.Hash())
+		}
+		w.Break(0, fakenode.ErrRefused)
+		w.Break(1, nil)
+		nonce, err := c.PendingNonceAt(t.Context(), crypto.PubkeyToAddress(payer.Key.PublicKey))
+		expect.OK(t, err)
+		expect.Equal(t, "nonce", nonce, 1)
+	})
 }
