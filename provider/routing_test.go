@@ -102,6 +102,16 @@ func TestRateLimitSpillsOverOrWaits(t *testing.T) {
 	})
 }
 
+func TestRateLimitCountsEachCallOfABatch(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		c, start, batch := w.dial(provider.WithEndpoint(provider.Endpoint{URL: w.URL(0), RateLimit: 100})), time.Now(), balances(500)
+		time.AfterFunc(time.Second, func() { expect.Between(t, "calls in the first second", w.total(getBalance), 80, 120) })
+		expect.OK(t, c.BatchCallContext(t.Context(), batch))
+		expectOwnBalances(t, batch)
+		expect.Between(t, "time", time.Since(start), 4700*time.Millisecond, 6*time.Second)
+	})
+}
+
 func TestListCanBeReplacedWhileRunning(t *testing.T) {
 	inBubble(t, 4, func(t *testing.T, w world) {
 		w.all(getBalance, answerIn(50*time.Millisecond))

@@ -34,10 +34,13 @@ func (c *RPC) readBatch(ctx context.Context, p parcel) ([]response, error) {
 	}
 	// The pieces of a round are smaller than any that was refused, and one of a single read is not refused.
 	for round := 0; len(open) > 0; round++ {
-		size = min(size, c.favourite(p).batchLimit.Size())
+		first := c.favourite(p)
+		if size = min(size, first.batchLimit.Size()); first.spec.RateLimit > 0 {
+			size = uint64(max(min(float64(size), first.spec.RateLimit/10), 1))
+		}
 		// What an endpoint takes is learnt from one piece, before the rest are sent.
 		count := len(open)
-		if size > c.favourite(p).batchLimit.Proven() {
+		if size > first.batchLimit.Proven() {
 			count = min(count, int(size))
 		}
 		pieces := slices.Collect(slices.Chunk(open[:count], int(size)))

@@ -59,7 +59,7 @@ func (r *request) needsBlock() bool {
 
 // call describes a parcel of reads to the rotor.
 func (v *view) call(p parcel) rotation.Call[*node] {
-	call := rotation.Call[*node]{Kind: p.kind(), Mode: rotation.Hedge, Heavy: p.heavy(), Cold: v.round != nil, Splits: p.splits, Rank: v.rank}
+	call := rotation.Call[*node]{Kind: p.kind(), Mode: rotation.Hedge, Size: len(p.requests), Heavy: p.heavy(), Cold: v.round != nil, Splits: p.splits, Rank: v.rank}
 	if v.old {
 		call.Kind += " at an old block" // which a node can lack while it serves the rest
 	}

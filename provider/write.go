@@ -23,7 +23,7 @@ var errWrongHash = errors.New("the reply does not name the transaction that was 
 
 // sendOnce runs a parcel that must not arrive twice: one that holds a write or a filter call.
 func (c *RPC) sendOnce(ctx context.Context, p parcel) ([]response, error) {
-	call := rotation.Call[*node]{Kind: p.kind(), Mode: rotation.Once, Heavy: p.heavy()}
+	call := rotation.Call[*node]{Kind: p.kind(), Mode: rotation.Once, Size: len(p.requests), Heavy: p.heavy()}
 	p, holder, err := c.filters.route(p)
 	if err != nil {
 		return p.refuse(err)

@@ -126,6 +126,7 @@ func (c *run[E, T]) admit(m *member[E], now time.Time) move[E] {
 	case m.limiter != nil && !m.limiter.AllowN(now, 1):
 		wait = time.Millisecond
 	default:
+		m.owe(now, c.call.Size-1)
 		return move[E]{to: m}
 	}
 	if idle {

@@ -29,6 +29,8 @@ type Call[E comparable] struct {
 	// or refuses together. Hedged calls must use a bounded set of kinds.
 	Kind string
 	Mode Mode
+	// Size is how many calls an attempt counts as against a RateLimit, if more than one.
+	Size int
 	// Heavy selects the longer timeouts.
 	Heavy bool
 	// Cold marks a call that waits on more than its request, so that the

@@ -186,6 +186,13 @@ func (m *member[E]) spent(now time.Time) bool {
 	return true
 }
 
+// owe makes later attempts wait for calls that have gone ahead of the rate limit, up to a second's worth.
+func (m *member[E]) owe(now time.Time, calls int) {
+	for range int(min(float64(calls), m.RateLimit)) {
+		m.limiter.ReserveN(now, 1)
+	}
+}
+
 // Spare is what is left of the budget that all calls share for retries and hedges.
 func (r *Rotor[E]) Spare() float64 { return r.budget.left(time.Now()) }
 
