@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/go-json-experiment/json/jsontext"
@@ -20,7 +21,7 @@ func encodeArgs(args []any) ([]byte, error) {
 			if kind := jsontext.Value(whole).Kind(); len(whole) > 0 && (kind != '[' && kind != '{' || !json.Valid(whole)) {
 				return nil, errors.New("the Params are not a JSON array or object")
 			}
-			return whole, nil
+			return slices.Clone(whole), nil // a batch can outlive its caller
 		}
 	}
 	size := 80

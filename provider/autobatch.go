@@ -17,7 +17,7 @@ import (
 const (
 	// The client's own batches start small, and double as they work. Nodes run a
 	// batch's calls one after another, so a larger one would only add to their wait.
-	firstAutoBatch, maxAutoBatch = 16, 100
+	firstCheapBatch, firstContractBatch, maxAutoBatch = 16, 2, 100
 	// maxMessage leaves out calls with lists of arguments, such as a multicall, whose cost varies with those.
 	maxMessage = 512
 	// A batch of contract calls may take an eighth longer than one of them, and batchSlack more.
@@ -36,14 +36,18 @@ type group struct {
 	batcher.Batcher[*request, answer]
 	node *node
 	lone atomic.Int64 // the time that one takes; 0 until one has been answered
-	// quick is how many of them a batch can hold and not be slow. It is nil for a cheap method.
-	quick *limit.Limit
+	// runs says that they are calls of a contract, whose cost can vary.
+	runs bool
+	// limit is what a batch can hold. Cheap methods share one. Callers' own batches never
+	// use it, as it also falls for reasons that are no refusal.
+	limit *limit.Limit
 }
 
 // groups holds an endpoint's, by name. It starts afresh when it is full.
 type groups struct {
 	byName sync.Map
 	count  atomic.Int64
+	cheap  limit.Limit
 }
 
 func (c *RPC) groupOf(n *node, r *request) *group {
@@ -54,9 +58,9 @@ func (c *RPC) groupOf(n *node, r *request) *group {
 	if known, ok := n.groups.byName.Load(name); ok {
 		return known.(*group)
 	}
-	g := &group{node: n}
-	if r.method.Runs {
-		g.quick = new(limit.Limit)
+	g := &group{node: n, runs: r.method.Runs, limit: &n.groups.cheap}
+	if g.runs {
+		g.limit = new(limit.Limit)
 	}
 	g.Send, g.Sizes = func(ctx context.Context, requests []*request) []answer { return c.sendGroup(ctx, g, requests) }, g.sizes
 	if n.groups.count.Add(1)%maxGroups == 0 {
@@ -68,7 +72,12 @@ func (c *RPC) groupOf(n *node, r *request) *group {
 
 // batched is exchange for one read, which joins others that are made at the same moment.
 func (c *RPC) batched(ctx context.Context, n *node, r *request) answer {
-	a, ok := c.groupOf(n, r).Do(ctx, r)
+	g := c.groupOf(n, r)
+	// If a neighbour turns out to be slow, there must be time to leave it and go alone.
+	if deadline, ok := ctx.Deadline(); g.runs && ok && time.Until(deadline) < 2*g.patience() {
+		return c.sendGroup(ctx, g, []*request{r})[0]
+	}
+	a, ok := g.Do(ctx, r)
 	if !ok {
 		err := fmt.Errorf("no reply in time: %w", ctx.Err())
 		return answer{Verdict: rotation.Verdict{Class: rotation.Timeout, Err: err}, from: n}
@@ -80,55 +89,49 @@ func (g *group) sizes() (known, worth int) {
 	if g.lone.Load() == 0 {
 		return 1, 1
 	}
-	proven := min(g.node.batchLimit.Proven(), maxAutoBatch)
-	most := min(g.node.batchLimit.Size(), max(2*proven, firstAutoBatch), maxAutoBatch)
-	if g.quick != nil {
-		proven, most = min(proven, g.quick.Proven()), min(most, g.quick.Size(), 2*max(g.quick.Proven(), 1))
+	proven, first := min(g.limit.Proven(), maxAutoBatch), uint64(firstCheapBatch)
+	if g.runs {
+		first = firstContractBatch
 	}
-	return int(proven), int(most)
+	return int(proven), int(min(g.limit.Size(), g.node.batchLimit.Size(), max(2*proven, first), maxAutoBatch))
+}
+
+// patience is how long a batch is waited for, if it may itself be the cause of the wait.
+func (g *group) patience() time.Duration {
+	return 8*time.Duration(g.lone.Load()) + 250*time.Millisecond
 }
 
 // sendGroup sends a batch that the callers did not ask for, so it must never be what fails them.
 func (c *RPC) sendGroup(ctx context.Context, g *group, requests []*request) []answer {
 	size := uint64(len(requests))
-	trial, start := size > max(g.node.batchLimit.Proven(), 1), time.Now()
-	if trial { // an endpoint can also refuse a batch by saying nothing
+	trial, start := size > max(g.limit.Proven(), 1), time.Now()
+	if trial || g.runs && size > 1 { // an endpoint can also refuse a batch by saying nothing
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, 8*time.Duration(g.lone.Load())+250*time.Millisecond)
+		ctx, cancel = context.WithTimeout(ctx, g.patience())
 		defer cancel()
 	}
 	answers := c.exchange(ctx, g.node, parcel{requests: requests, batch: size > 1})
-	g.timed(size, time.Since(start), answers[0].own)
-	g.node.noteAutoBatch(answers, trial)
-	return answers
-}
-
-// timed learns from how long a request of that size took, or went unanswered.
-func (g *group) timed(size uint64, took time.Duration, answered bool) {
-	lone := time.Duration(g.lone.Load())
-	if size == 1 && answered {
+	took, lone := time.Since(start), time.Duration(g.lone.Load())
+	if size == 1 && answers[0].own {
 		if lone > 0 { // one late reply must not excuse slow batches
 			took = min(took, 2*lone)
 		}
 		g.lone.Store(int64(max(took, 1)))
 	}
-	switch {
-	case g.quick == nil:
-	case size > 1 && took > lone+lone/8+batchSlack:
-		g.quick.Refused(size)
-	case answered:
-		g.quick.Worked(size)
-	}
+	g.learn(answers, trial, g.runs && size > 1 && took > lone+lone/8+batchSlack)
+	return answers
 }
 
 // chance is the failures that say nothing of a size that has worked before.
 var chance = []Class{rotation.Server, rotation.Timeout, rotation.Reset}
 
-// noteAutoBatch teaches the endpoint's limit, and marks the calls that may have failed only for being in a batch.
-func (n *node) noteAutoBatch(answers []answer, trial bool) {
-	ran := func(a answer) bool { return a.Class == rotation.OK || a.Class == rotation.Missing || a.reverted }
+// learn teaches the limit, and marks the calls that may have failed only for being in a batch.
+func (g *group) learn(answers []answer, trial, slow bool) {
+	ran := func(a answer) bool {
+		return a.Class == rotation.OK || a.Class == rotation.Missing || a.own && a.reverted
+	}
 	size, served := uint64(len(answers)), slices.ContainsFunc(answers, ran)
-	refused, reported := false, false
+	refused, reported := slow, false
 	for i := range answers {
 		a := &answers[i]
 		switch {
@@ -137,21 +140,21 @@ func (n *node) noteAutoBatch(answers []answer, trial bool) {
 		case a.Class == rotation.Connection || a.Class == rotation.Resources:
 		case a.Class == rotation.RateLimit: // sending them singly would only add to it
 			refused = refused || trial
-		case trial, size > 1 && (a.Class == rotation.TooLarge || !a.own && !slices.Contains(chance, a.Class)):
+		case trial, slow && a.Class == rotation.Timeout, size > 1 && (a.Class == rotation.TooLarge || !a.own && !slices.Contains(chance, a.Class)):
 			// An endpoint can refuse a batch in any words. Alone, the call gets its true answer.
 			refused = refused || !a.own || !a.Class.Final() || !served
 			a.Class = rotation.Resized
 			continue
 		}
 		if !a.own && !reported {
-			n.batchLimit.Shaken()
+			g.limit.Shaken()
 		}
 		a.Shared, reported = reported, true
 	}
 	switch {
 	case refused && size > 1:
-		n.batchLimit.Refused(size)
+		g.limit.Refused(size)
 	case served:
-		n.batchLimit.Worked(size)
+		g.limit.Worked(size)
 	}
 }

@@ -163,7 +163,8 @@ func TestOneFailedBatchCountsOnce(t *testing.T) {
 }
 
 // contracts answers eth_call with its input after 20 ms, and runs a batch's calls in turn, as nodes do.
-// Function 1 is quick, 2 takes 30 ms, and 3 reverts with its input.
+// Function 1 is quick, 2 takes 30 ms, 3 reverts with its input, 4 takes 600 ms, and 5 runs out of gas.
+// Any takes 3 s if its input ends in ff.
 func contracts(requests *atomic.Int64) fakenode.Script {
 	return fakenode.After(20*time.Millisecond, func(w http.ResponseWriter, r *fakenode.Request) {
 		requests.Add(1)
@@ -174,8 +175,15 @@ func contracts(requests *atomic.Int64) fakenode.Script {
 			switch input[len(`"0x0`)] {
 			case '2':
 				<-time.After(30 * time.Millisecond)
+			case '4':
+				<-time.After(600 * time.Millisecond)
+			case '5':
+				revert, input = &jsonrpc.Error{Code: -32000, Message: "out of gas"}, nil
 			case '3':
 				revert, input = &jsonrpc.Error{Code: 3, Message: "execution reverted", Data: input}, nil
+			}
+			if bytes.HasSuffix(input, []byte(`ff"`)) {
+				<-time.After(3 * time.Second)
 			}
 			replies = append(replies, string(jsonrpc.AppendResponse(nil, call.ID, input, revert)))
 		}
@@ -235,5 +243,103 @@ func TestASlowFunctionHoldsUpNobody(t *testing.T) {
 		beside.Wait()
 		expect.Between(t, "p99 of the slow ones", slow[len(slow)*99/100], 50*time.Millisecond, 51*time.Millisecond)
 		expect.Between(t, "the slowest, in a trial of two", slow[len(slow)-1], 50*time.Millisecond, 81*time.Millisecond)
+	})
+}
+
+// burst calls one function at once for each argument, and returns those whose calls failed, in hexadecimal.
+func burst(t *testing.T, c *provider.Client, limit time.Duration, function byte, args []byte) (failed string) {
+	var (
+		all sync.WaitGroup
+		mu  sync.Mutex
+	)
+	for _, arg := range args {
+		all.Go(func() {
+			_, err := c.CallContract(within(t, limit), ethereum.CallMsg{To: &someone, Data: []byte{function, 0, 0, 0, arg}}, nil)
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				failed += fmt.Sprintf("%02x", arg)
+			}
+		})
+	}
+	all.Wait()
+	return failed
+}
+
+func TestNoContractCallMissesItsDeadlineForBeingBatched(t *testing.T) {
+	for _, limit := range []time.Duration{100 * time.Millisecond, time.Second, 2 * time.Second} {
+		inBubble(t, 1, func(t *testing.T, w world) {
+			c := w.dial()
+			w.all("eth_call", contracts(new(atomic.Int64)))
+			for range 5 {
+				callers(t, c, 1)
+				expect.Equal(t, "failed beside a slow argument", burst(t, c, limit, 1, slices.Insert(make([]byte, 49), 25, 0xff)), "ff")
+			}
+			for range 30 {
+				expect.Equal(t, "failed calls of a slow function", burst(t, c, max(limit, time.Second), 4, make([]byte, 10)), "")
+			}
+			pass(3 * time.Second) // for the node to finish
+		})
+	}
+}
+
+func TestNoCallGetsAnothersRevert(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		c, answer := w.dial(), contracts(new(atomic.Int64))
+		blanket := fakenode.After(20*time.Millisecond, fakenode.Body(200, `{"id":null,"error":{"code":3,"message":"execution reverted"}}`))
+		w.all("eth_call", func(w http.ResponseWriter, r *fakenode.Request) {
+			if slices.ContainsFunc(r.Calls, func(call jsonrpc.Call) bool { return bytes.Contains(call.Params, []byte(`ee"`)) }) {
+				blanket(w, r)
+			} else {
+				answer(w, r)
+			}
+		})
+		for range 5 {
+			callers(t, c, 1)
+			expect.Equal(t, "reverted", burst(t, c, time.Minute, 1, slices.Insert(make([]byte, 49), 25, 0xee)), "ee")
+		}
+	})
+}
+
+func TestSharedBatchesTeachNothingToCallersOwn(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		var requests atomic.Int64
+		c := w.dial()
+		w.all("eth_call", contracts(new(atomic.Int64)))
+		for range 50 {
+			burst(t, c, time.Minute, 5, make([]byte, 10))
+		}
+		w.all(getBalance, taking(1000, nil, &requests, nil))
+		expect.OK(t, c.BatchCallContext(t.Context(), balances(500)))
+		expect.Equal(t, "requests", requests.Load(), 1)
+	})
+}
+
+func TestParamsAreTheCallersAgainOnReturn(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		c := w.dial()
+		w.all(getBalance, fakenode.After(time.Millisecond, func(w http.ResponseWriter, r *fakenode.Request) {
+			for _, call := range r.Calls {
+				expect.Equal(t, "bytes written after the return arrived", bytes.Contains(call.Params, []byte("spoilt")), false)
+			}
+			fakenode.Answer(w, r)
+		}))
+		var all sync.WaitGroup
+		for i := range 32 {
+			all.Go(func() {
+				for range 100 {
+					params := fmt.Appendf(nil, `["%s","latest"]`, someone)
+					ctx, cancel := context.WithCancel(t.Context())
+					if i%4 == 0 {
+						<-time.After(time.Millisecond) // in step with the others
+						go cancel()
+					}
+					_ = c.CallContext(ctx, nil, getBalance, provider.Params(params))
+					copy(params[4:], "spoilt")
+					cancel()
+				}
+			})
+		}
+		all.Wait()
 	})
 }

@@ -33,7 +33,7 @@ type node struct {
 
 	blocks     *lru.Cache[common.Hash, struct{}] // that it is known to have
 	groups     groups                            // of reads that can share a batch
-	batchLimit limit.Limit                       // in calls
+	batchLimit limit.Limit                       // in calls, of a caller's own batch
 	rangeLimit limit.Limit                       // in blocks of logs
 }
 

@@ -131,7 +131,8 @@ func WithNetwork(name string) Option {
 }
 
 // WithMaxRetries caps the attempts after the first, which are also capped at
-// twice the number of URLs. The default is 6, and 0 means one attempt.
+// twice the number of URLs. The default is 6, and 0 means one attempt,
+// for which reads never share a request.
 func WithMaxRetries(n int) Option {
 	return func(c *config) error {
 		c.maxRetries = n
