@@ -36,8 +36,9 @@ func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v\n%s", e.Valu
 // Do runs the task once a worker is free, and returns what it returns.
 //
 // If the lane's queue is full, Do waits for room until the deadline of ctx, or
-// not at all if there is none, and then returns a [*FullError]. A task whose
-// context ends while it waits does not run. A panic becomes a [*PanicError].
+// not at all if there is none, and then returns a [*FullError]. So does a task
+// with no deadline after 30 s in the queue. A task whose context ends while it
+// waits does not run. A panic becomes a [*PanicError].
 func Do[T any](ctx context.Context, lane *Lane, task func(context.Context) (T, error)) (result T, err error) {
 	if err := lane.acquire(ctx); err != nil {
 		return result, err
@@ -81,7 +82,7 @@ func (l *Lane) acquire(ctx context.Context) error {
 	}
 	var limit <-chan time.Time
 	if !patient {
-		timer := time.NewTimer(l.pool.cfg.MaxWait)
+		timer := time.NewTimer(maxWait)
 		defer timer.Stop()
 		limit = timer.C
 	}
@@ -136,7 +137,7 @@ func (l *Lane) leave(ctx context.Context, w *waiter, place *list.Element) error 
 	if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	if err == nil && place != nil { // MaxWait has passed
+	if err == nil && place != nil { // maxWait has passed
 		err = context.DeadlineExceeded
 	}
 	l.stats.Refused++

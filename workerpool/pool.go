@@ -16,9 +16,10 @@ import (
 type Config struct {
 	Workers int // tasks that run at once; 32
 	Queue   int // tasks that may wait in each lane; 1,024
-	// MaxWait bounds the wait of a queued task whose context has no deadline; 30 s.
-	MaxWait time.Duration
 }
+
+// maxWait bounds the wait of a queued task whose context has no deadline.
+const maxWait = 30 * time.Second
 
 // ErrClosed is the error of a task that came too late for a closed Pool.
 var ErrClosed = errors.New("the pool is closed")
@@ -58,11 +59,9 @@ func New(cfg Config) (*Pool, error) {
 		return nil, fmt.Errorf("workerpool: Workers is %d: it must not be negative", cfg.Workers)
 	case cfg.Queue < 0:
 		return nil, fmt.Errorf("workerpool: Queue is %d: it must not be negative", cfg.Queue)
-	case cfg.MaxWait < 0:
-		return nil, fmt.Errorf("workerpool: MaxWait is %v: it must not be negative", cfg.MaxWait)
 	}
 	p := &Pool{
-		cfg:     Config{cmp.Or(cfg.Workers, 32), cmp.Or(cfg.Queue, 1024), cmp.Or(cfg.MaxWait, 30*time.Second)},
+		cfg:     Config{cmp.Or(cfg.Workers, 32), cmp.Or(cfg.Queue, 1024)},
 		drained: make(chan struct{}),
 	}
 	p.aborted, p.abort = context.WithCancel(context.Background())

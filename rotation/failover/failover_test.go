@@ -187,6 +187,26 @@ func TestNotFoundGetsASecondOpinion(t *testing.T) {
 	expect.Equal(t, "if not", fmt.Sprint(got, err), "404 none<nil>")
 }
 
+func TestHealthPathShowsThatAnEndpointIsBack(t *testing.T) {
+	var back atomic.Bool
+	a := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/key/ready" {
+			back.Store(true)
+		} else if !back.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		says(200, "a")(w, r)
+	})
+	c := client(t, failover.Config{HealthPath: "/ready"}, a.URL+"/key", serve(t, says(200, "b")).URL)
+	for got, until := "", time.Now().Add(time.Minute); got != "200 a"; <-time.After(20 * time.Millisecond) {
+		got, _ = do(t.Context(), c, "GET", "/f", "")
+		if time.Now().After(until) {
+			t.Fatal("it was never readmitted")
+		}
+	}
+}
+
 func TestWritesMoveOnOnlyBeforeAConnection(t *testing.T) {
 	dead, cut, b := serve(t, echo), serve(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), serve(t, echo)
 	dead.Close()
