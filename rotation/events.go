@@ -90,5 +90,8 @@ func (e Event) describe(line *zerolog.Event) *zerolog.Event {
 }
 
 func (o *Outage) describe(line *zerolog.Event) *zerolog.Event {
+	if o.Denied != "" {
+		line = line.Str("denied", o.Denied)
+	}
 	return line.Time("since", o.Since).Str("cause", string(o.Cause)).Int("waiting", o.Waiting)
 }

@@ -25,6 +25,16 @@ type Outage struct {
 	Since   time.Time
 	Cause   Cause
 	Waiting int // calls waiting for the return
+	// Denied names an endpoint that is up and of no use, with its refused key or wrong chain, if there is one.
+	Denied string
+}
+
+func (o *Outage) String() string {
+	s := fmt.Sprintf("offline since %s (%s)", o.Since.UTC().Format(time.RFC3339), o.Cause)
+	if o.Denied != "" {
+		s += ", with " + o.Denied
+	}
+	return s
 }
 
 // Outage returns the current outage, or nil.
@@ -38,7 +48,14 @@ func (r *Rotor[E]) snapshotOutage() *Outage {
 	if r.outage == nil {
 		return nil
 	}
-	return &Outage{Since: r.outage.Since, Cause: r.outage.Cause, Waiting: int(r.waiting.Load())}
+	o := &Outage{Since: r.outage.Since, Cause: r.outage.Cause, Waiting: int(r.waiting.Load())}
+	for _, m := range r.general() {
+		if h := m.health.Load(); h.denied() {
+			o.Denied = fmt.Sprintf("%s set aside: %v", m.Name, h.verdict.Err)
+			break
+		}
+	}
+	return o
 }
 
 // WaitOnline returns nil as soon as there is no outage. It waits as long as ctx allows.
@@ -55,7 +72,7 @@ func (r *Rotor[E]) WaitOnline(ctx context.Context) error {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return fmt.Errorf("%w (%s): %w", ErrUnavailable, outage.Cause, ctx.Err())
+			return fmt.Errorf("%w: %v: %w", ErrUnavailable, outage, ctx.Err())
 		}
 	}
 }

@@ -21,12 +21,12 @@ func (o *Outbox) keepHouse() {
 		}
 		for _, s := range o.Status() {
 			if was := offline[s.Chain]; s.Outage != nil && !was {
-				o.cfg.Logger.Error().Str("chain", s.Chain).Time("since", s.Outage.Since).Str("cause", string(s.Outage.Cause)).Int("queued", s.Queued).Msg("outbox is offline")
+				o.cfg.Logger.Error().Str("chain", s.Chain).Time("since", s.Outage.Since).Str("cause", string(s.Outage.Cause)).Int("queued", s.Queued).Msgf("outbox is %v", s.Outage)
 			} else if s.Outage == nil && was {
 				o.cfg.Logger.Info().Str("chain", s.Chain).Int("queued", s.Queued).Msg("outbox is back online")
 			}
 			if offline[s.Chain] = s.Outage != nil; s.Outage != nil {
-				o.workers[s.Chain].heldUp(fmt.Sprintf("its chain has been offline since %s (%s)", s.Outage.Since.UTC().Format(time.RFC3339), s.Outage.Cause))
+				o.workers[s.Chain].heldUp(fmt.Sprint("its chain has been ", s.Outage))
 			}
 		}
 		select {

@@ -20,8 +20,10 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
+	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox"
+	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -92,6 +94,21 @@ func TestOfflineEntriesQueueExpireAndAreForgotten(t *testing.T) {
 		expect.Equal(t, "outage lines", strings.Count(log.String(), `"cause":"remote","queued":`), 1)
 		_, err = box.Submit(keyOf(3), payment(3))
 		expect.Is(t, err, outbox.ErrClosed)
+	})
+}
+
+func TestWrongChainBesideADeadEndpointIsNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nodes := fakenode.NewNetwork(t, 2)
+		nodes.Break(0, fakenode.ErrRefused)
+		conn := connect(t, ledgerconn.ChainConfig{URLs: []string{nodes.URLs()}, ChainID: 8453, Options: []provider.Option{provider.WithDialer(nodes.Dial)}})
+		box := open(t, tempFile(t), conn, usual())
+		_, err := box.Submit(keyOf(0), payment(0))
+		expect.OK(t, err)
+		<-time.After(5 * time.Second)
+		e, err := box.Get(keyOf(0))
+		expect.OK(t, err)
+		expect.Says(t, errors.New(e.Reason), "b.test#2 set aside", "it serves chain 1337, not 8453")
 	})
 }
 

@@ -25,6 +25,7 @@ type outageStatus struct {
 	Since   time.Time      `json:"since"`
 	Cause   rotation.Cause `json:"cause"`
 	Waiting int            `json:"waiting"`
+	Denied  string         `json:"denied,omitzero"`
 }
 
 type endpointStatus struct {
