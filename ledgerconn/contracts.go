@@ -22,9 +22,9 @@ type Contracts struct{ dispatcher }
 
 // Register reads a JSON ABI, or an artifact as Foundry, Hardhat or solc saves
 // it. From then on, reverts with its custom errors are decoded anywhere on the chain.
-// The name is for error messages.
+// The name is for error messages, and picks the contract from solc's combined or standard JSON.
 func (c *Contracts) Register(name string, artifact []byte) (Contract, error) {
-	parsed, err := parseArtifact(artifact)
+	parsed, err := parseArtifact(name, artifact)
 	if err != nil {
 		return Contract{}, invalid("contract %s: %w", name, err)
 	}

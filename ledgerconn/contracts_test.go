@@ -120,9 +120,13 @@ func TestArtifactsAsToolsSaveThem(t *testing.T) {
 	abi, bin := fixture(t, "Vault.abi"), fixture(t, "Vault.bin")
 	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
 		for artifact, problem := range map[string]string{
-			`{"_format":"hh-sol-artifact-1","abi":` + abi + `,"bytecode":"0x` + bin + `","deployedBytecode":"0x00"}`: "",
-			`{"abi":` + abi + `,"bytecode":{"object":"0x` + bin + `","linkReferences":{}},"metadata":{}}`:            "",
-			"\uFEFF\r\n" + `{"abi":` + abi + `,"evm":{"bytecode":{"object":"` + bin + `"}}}` + "\r\n":                "",
+			`{"_format":"hh-sol-artifact-1","abi":` + abi + `,"bytecode":"0x` + bin + `","deployedBytecode":"0x00"}`:               "",
+			`{"abi":` + abi + `,"bytecode":{"object":"0x` + bin + `","linkReferences":{}},"metadata":{}}`:                          "",
+			"\uFEFF\r\n" + `{"abi":` + abi + `,"evm":{"bytecode":{"object":"` + bin + `"}}}` + "\r\n":                              "",
+			`{"abi":` + abi + `,"bin":"` + bin + `"}`:                                                                              "",
+			`{"contracts":{"a.sol:Other":{"abi":[]},"a.sol:Vault":{"abi":` + abi + `,"bin":"` + bin + `"}},"version":"0.8.30"}`:    "",
+			`{"contracts":{"a.sol":{"Other":{"abi":[]},"Vault":{"abi":` + abi + `,"evm":{"bytecode":{"object":"` + bin + `"}}}}}}`: "",
+			`{"contracts":{"a.sol:Vault":{"abi":[]},"b.sol:Vault":{"abi":[]}}}`:                                                    "2 contracts of that name",
 			"\uFEFF " + abi: "no bytecode",
 			`{"abi":` + abi + `,"bytecode":"0x73__$abc$__"}`: "linked",
 			`{"_format":"hh-sol-dbg-1"}`:                     `"abi" list`,
