@@ -90,6 +90,9 @@ func callAction(ctx context.Context, cmd *cli.Command) error {
 }
 
 func callFailed(err error, redact func(string) string) error {
+	if _, bare := err.(rpc.DataError); bare && provider.ClassOf(err) == rotation.Answer { //nolint:errorlint // a wrapped one says whose it is
+		err = fmt.Errorf("the node says: %w", err)
+	}
 	complain(err)
 	if node, ok := errors.AsType[rpc.DataError](err); ok && node.ErrorData() != nil {
 		data, _ := json.Marshal(node.ErrorData())
@@ -117,7 +120,7 @@ func showEvent(_ context.Context, e rotation.Event) {
 	case rotation.StateChanged:
 		line = fmt.Sprintf("%s is now %s", e.Endpoint, e.State)
 	case rotation.OutageBegan:
-		line = fmt.Sprintf("every endpoint is down (%s)", e.Outage.Cause)
+		line = fmt.Sprint("every endpoint is down: ", e.Outage)
 	default:
 		return
 	}

@@ -121,7 +121,7 @@ func command() *cli.Command {
 				}
 				return nil
 			}},
-			&cli.DurationFlag{Name: "timeout", Usage: "the `TIME` that a probe may take", Value: 5 * time.Second, Validator: positive[time.Duration]},
+			&cli.DurationFlag{Name: "timeout", Usage: "the `TIME` that a probe or a read may take", Value: 5 * time.Second, DefaultText: "5s for a probe, 30s for a read", Validator: positive[time.Duration]},
 			&cli.BoolFlag{Name: "json", Usage: "print JSON"},
 			&cli.BoolFlag{Name: "deep", Usage: "also learn what each endpoint serves", Local: true},
 			&cli.IntFlag{Name: "min-healthy", Usage: "exit 0 with `N` healthy endpoints, and 2 with fewer", HideDefault: true, Local: true, Validator: positive[int]},

@@ -29,6 +29,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
@@ -117,6 +118,10 @@ func (w *world) mine(ts *testscript.TestScript, args []string) {
 // pay NONCE puts a signed payment in $RAW, and its hash in $HASH.
 func (w *world) pay(ts *testscript.TestScript, args []string) {
 	tx := w.chain.Accounts[0].Transfer(uint64(number(ts, args[0])), common.Address{1}, big.NewInt(255))
+	if len(args) > 1 { // a deployment whose code is not valid
+		from := w.chain.Accounts[0]
+		tx, _ = from.Sign(from.Address, types.NewTx(&types.LegacyTx{Nonce: tx.Nonce(), GasPrice: tx.GasFeeCap(), Gas: 1e6, Data: []byte{0xfe}}))
+	}
 	raw, _ := tx.MarshalBinary()
 	ts.Setenv("RAW", hexutil.Encode(raw))
 	ts.Setenv("HASH", tx.Hash().Hex())

@@ -111,7 +111,7 @@ func serveAction(ctx context.Context, cmd *cli.Command) error {
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(netutil.LimitListener(listener, maxConnections)) }()
 	for _, name := range g.Names() {
-		fmt.Printf("serving %s at http://%s/%s\n", cmp.Or(families[name], provider.Ethereum), listener.Addr(), url.PathEscape(name))
+		fmt.Printf("serving a chain of the %s family at http://%s/%s\n", cmp.Or(families[name], provider.Ethereum), listener.Addr(), url.PathEscape(name))
 	}
 
 	for {

@@ -45,6 +45,9 @@ func txAction(ctx context.Context, cmd *cli.Command) error {
 	outcome, status, conclusion := provider.Unknown, probe.StatusUnusable, "Unknown: no endpoint answered."
 	if slices.ContainsFunc(sightings, probe.Sighting.Found) {
 		outcome, status, conclusion = provider.Accepted, probe.StatusHealthy, "Accepted: a node has it. Do not sign it again."
+		if slices.ContainsFunc(sightings, func(s probe.Sighting) bool { return s.State == probe.TxReverted }) {
+			conclusion = "Reverted: it was mined and failed, so it did nothing but use its nonce and gas."
+		}
 	} else if slices.ContainsFunc(sightings, func(s probe.Sighting) bool { return s.State == probe.TxNotFound }) {
 		status = probe.StatusDegraded
 		conclusion = "Unknown: no endpoint that answered has it, yet it can be mined until its nonce is used. " +

@@ -151,7 +151,8 @@ func (o *observation) describe(s *session, c comparison) Endpoint {
 	}
 	if o.head != nil {
 		if e.Head = new(o.head.Number); c.tip != nil && o.chain == c.chain {
-			e.LagBlocks, e.LagSeconds = lag(o.head, c.tip)
+			blocks, seconds := lag(o.head, c.tip)
+			e.LagBlocks, e.LagSeconds = &blocks, &seconds
 		}
 	}
 	if state := s.tls.Load(); state != nil && len(state.PeerCertificates) > 0 {
@@ -191,8 +192,8 @@ func (o *observation) verdict(e Endpoint, c comparison) (Verdict, string) {
 		return Fork, c.forked[o]
 	case o.syncing:
 		return Syncing, "the node says that it is still syncing"
-	case stale(e.LagBlocks, e.LagSeconds):
-		return Stale, fmt.Sprintf("%d blocks (%v) behind the others", e.LagBlocks, time.Duration(min(e.LagSeconds, 1<<32))*time.Second)
+	case e.LagBlocks != nil && stale(*e.LagBlocks, *e.LagSeconds):
+		return Stale, fmt.Sprintf("%d blocks (%v) behind the others", *e.LagBlocks, time.Duration(min(*e.LagSeconds, 1<<32))*time.Second)
 	case o.head.Timestamp != 0 && o.age() > oldHead && !slices.Contains(devChains, o.chain):
 		return Stale, fmt.Sprintf("its newest block is %v old", o.age().Round(time.Minute))
 	case e.Errors[rotation.RateLimit] > 0:

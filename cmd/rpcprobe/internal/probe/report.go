@@ -70,8 +70,8 @@ type Endpoint struct {
 	ChainID     uint64                 `json:"chain_id,omitzero"`
 	Client      string                 `json:"client,omitzero"`
 	Head        *uint64                `json:"head,omitzero"`
-	LagBlocks   uint64                 `json:"lag_blocks"`
-	LagSeconds  uint64                 `json:"lag_seconds"`
+	LagBlocks   *uint64                `json:"lag_blocks,omitzero"`
+	LagSeconds  *uint64                `json:"lag_seconds,omitzero"`
 	P50         Millis                 `json:"p50_ms,omitzero"`
 	P95         Millis                 `json:"p95_ms,omitzero"`
 	Requests    int                    `json:"requests"`

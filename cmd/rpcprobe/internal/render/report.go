@@ -80,10 +80,10 @@ func head(e probe.Endpoint) string {
 }
 
 func lag(e probe.Endpoint) string {
-	if e.Head == nil || e.Verdict == probe.WrongChain {
+	if e.LagBlocks == nil {
 		return "-"
 	}
-	return fmt.Sprint(e.LagBlocks)
+	return fmt.Sprint(*e.LagBlocks)
 }
 
 func latency(m probe.Millis) string {
