@@ -31,7 +31,7 @@ func (c *RPC) fetch(ctx context.Context, n *node, p parcel, v *view) []answer {
 			// First, as a block that arrives after the list is made would vouch for a short one.
 			check = c.heads.Check(&n.head)
 			if check.Wait(ctx) == nil && !p.batch && n.head.Head() < r.target.Number {
-				return []answer{c.behind(n, lacks(n.head.Head(), r.target.Number))}
+				return []answer{c.behind(n, fmt.Errorf("%w; a range that is to end at the head must say latest", lacks(n.head.Head(), r.target.Number)))}
 			}
 		case (r.followsHead() && !r.namesHead() || r.method.ByHash) && head < v.floor:
 			check = c.heads.Check(&n.head)

@@ -61,7 +61,7 @@ func (r *request) needsBlock() bool {
 func (v *view) call(p parcel) rotation.Call[*node] {
 	call := rotation.Call[*node]{Kind: p.kind(), Mode: rotation.Hedge, Size: len(p.requests), Heavy: p.heavy(), Cold: v.round != nil, Splits: p.splits, Rank: v.rank}
 	if v.old {
-		call.Kind += " at an old block" // which a node can lack while it serves the rest
+		call.Kind += " at a numbered block" // a node can lack an old one while it serves the rest
 	}
 	if slices.ContainsFunc(p.requests, (*request).readsPool) {
 		call.Mode = rotation.Repeat
