@@ -112,6 +112,21 @@ func TestRateLimitCountsEachCallOfABatch(t *testing.T) {
 	})
 }
 
+func TestRateLimitSlowsABatchNoMoreThanItMust(t *testing.T) {
+	for _, tc := range []struct {
+		nodes, calls int
+		most         time.Duration
+	}{{1, 100, 15 * time.Second}, {2, 8000, time.Second}} {
+		inBubble(t, tc.nodes, func(t *testing.T, w world) {
+			c, batch := w.dial(provider.WithEndpoint(provider.Endpoint{URL: w.URL(0), RateLimit: 15})), balances(tc.calls)
+			w.all(getBalance, answerIn(300*time.Millisecond))
+			expect.OK(t, c.BatchCallContext(within(t, tc.most), batch))
+			expectOwnBalances(t, batch)
+			expect.Between(t, "calls at the limited endpoint", w.Nodes[0].Calls(getBalance), 0, 100)
+		})
+	}
+}
+
 func TestListCanBeReplacedWhileRunning(t *testing.T) {
 	inBubble(t, 4, func(t *testing.T, w world) {
 		w.all(getBalance, answerIn(50*time.Millisecond))

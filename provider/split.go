@@ -18,6 +18,29 @@ func (c *RPC) favourite(p parcel) *node {
 	return slices.Concat(c.rotor.Usable(v.call(p)), c.nodes())[0]
 }
 
+// widest is the favourite, unless one that suits the batch as well has a rate limit that allows larger pieces.
+func (c *RPC) widest(p parcel) *node {
+	best := c.favourite(p)
+	if best.paced() >= uint64(len(p.requests)) {
+		return best
+	}
+	v := c.viewOf(p.requests)
+	for _, n := range c.rotor.Usable(v.call(p)) {
+		if n.spec.Tier == best.spec.Tier && v.rank(n) == v.rank(best) && n.paced() > best.paced() {
+			best = n
+		}
+	}
+	return best
+}
+
+// paced is the largest batch that keeps to the endpoint's rate limit: a tenth of a second's worth.
+func (n *node) paced() uint64 {
+	if n.spec.RateLimit == 0 {
+		return maxBatch
+	}
+	return uint64(min(max(n.spec.RateLimit/10, 1), maxBatch))
+}
+
 // readBatch runs a batch of reads in pieces that the endpoint takes. Each piece is a call of its own.
 func (c *RPC) readBatch(ctx context.Context, p parcel) ([]response, error) {
 	ctx, cancel := c.bounded(ctx, p.heavy())
@@ -34,13 +57,11 @@ func (c *RPC) readBatch(ctx context.Context, p parcel) ([]response, error) {
 	}
 	// The pieces of a round are smaller than any that was refused, and one of a single read is not refused.
 	for round := 0; len(open) > 0; round++ {
-		first := c.favourite(p)
-		if size = min(size, first.batchLimit.Size()); first.spec.RateLimit > 0 {
-			size = uint64(max(min(float64(size), first.spec.RateLimit/10), 1))
-		}
+		first := c.widest(p)
+		size = min(size, first.batchLimit.Size(), first.paced())
 		// What an endpoint takes is learnt from one piece, before the rest are sent.
 		count := len(open)
-		if size > first.batchLimit.Proven() {
+		if size > max(first.batchLimit.Proven(), 1) {
 			count = min(count, int(size))
 		}
 		pieces := slices.Collect(slices.Chunk(open[:count], int(size)))

@@ -17,6 +17,7 @@ type view struct {
 	floor uint64       // the highest block that the caller may have seen
 	round *heads.Round // a comparison of heads that answers must wait for
 	block uint64       // the highest that is read by number
+	size  uint64       // of a batch that was cut to an endpoint's rate limit
 	old   bool         // it reads what a node may have pruned
 	taker *node        // took the write that it asks about
 }
@@ -60,6 +61,9 @@ func (r *request) needsBlock() bool {
 // call describes a parcel of reads to the rotor.
 func (v *view) call(p parcel) rotation.Call[*node] {
 	call := rotation.Call[*node]{Kind: p.kind(), Mode: rotation.Hedge, Size: len(p.requests), Heavy: p.heavy(), Cold: v.round != nil, Splits: p.splits, Rank: v.rank}
+	if p.splits {
+		v.size = uint64(len(p.requests))
+	}
 	if v.old {
 		call.Kind += " at a numbered block" // a node can lack an old one while it serves the rest
 	}
@@ -73,6 +77,8 @@ func (v *view) rank(n *node) rotation.Rank {
 	switch head := n.head.Head(); {
 	case n.spec.WriteOnly:
 		return rotation.Ineligible
+	case v.size > n.paced():
+		return rotation.LastResort
 	case v.old && n.spec.Archive && (head == 0 || head >= v.block || v.block > v.tip):
 		return rotation.Preferred
 	case n.head.Suspect(), v.tip > 0 && n.headless(), head != 0 && head < v.block && v.block <= v.tip:
