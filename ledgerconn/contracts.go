@@ -62,6 +62,11 @@ func (c Contract) At(address common.Address) Contract {
 
 // With returns the contract with other options.
 func (c Contract) With(opts CallOpts) Contract {
+	for _, n := range []**big.Int{&opts.Value, &opts.Block} {
+		if *n != nil {
+			*n = new(big.Int).Set(*n)
+		}
+	}
 	c.opts = opts
 	return c
 }

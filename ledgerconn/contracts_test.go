@@ -205,3 +205,16 @@ func TestMessages(t *testing.T) {
 		expect.Equal(t, "runs, as a bug is not retried", runs, 2)
 	})
 }
+
+func TestWithKeepsTheAmountThatItWasGiven(t *testing.T) {
+	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+		c, err := s.Contracts.Register("C", []byte(`[{"type":"function","name":"pay","inputs":[],"stateMutability":"payable"}]`))
+		expect.OK(t, err)
+		amount := big.NewInt(1)
+		c = c.At(someone).With(ledgerconn.CallOpts{Value: amount, Gas: 50_000})
+		amount.SetInt64(1000)
+		p, err := c.Send(t.Context(), payer, "pay")
+		expect.OK(t, err)
+		expect.Equal(t, "paid", p.Tx().Value().Int64(), 1)
+	})
+}

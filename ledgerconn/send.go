@@ -1,7 +1,6 @@
 package ledgerconn
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math/big"
@@ -50,20 +49,11 @@ func (d dispatcher) sendSigned(ctx context.Context, tx *types.Transaction) (*Pen
 	})
 }
 
-// adopt returns a copy of a caller's transaction, and its sender. The caller
-// may decode into its own again, which keeps the hash and sender of the first.
+// adopt returns a copy of a caller's transaction, and the record of its sender.
 func (c *chain) adopt(given *types.Transaction) (*types.Transaction, *track.Account, error) {
-	if given == nil {
-		return nil, nil, invalid("the transaction is nil")
-	}
-	tx := new(types.Transaction)
-	raw, err := given.MarshalBinary()
-	if err = cmp.Or(err, tx.UnmarshalBinary(raw)); err != nil {
-		return nil, nil, invalid("the transaction cannot be encoded: %w", err)
-	}
-	from, err := dialect.Sender(tx)
+	tx, from, err := dialect.Adopt(given)
 	if err != nil {
-		return nil, nil, invalid("the transaction has no valid signature: %w", err)
+		return nil, nil, invalid("%w", err)
 	}
 	return tx, c.accounts.Account(from, false), nil
 }
@@ -149,18 +139,20 @@ func (d dispatcher) sign(ctx context.Context, from common.Address, signer bind.S
 		if signer == nil {
 			return nil, newError(ErrSigning, "the account %s has no signer", from)
 		}
+		scheme := types.LatestSignerForChainID(chain)
+		asked := scheme.Hash(tx) // first, as a signer may decode into its argument
 		signed, err := signer(from, tx)
 		if err != nil {
 			return nil, newError(ErrSigning, "signing as %s: %w", from, err)
 		}
-		signed, account, err := d.adopt(signed)
+		signed, sender, err := dialect.Adopt(signed)
 		if err != nil {
 			return nil, newError(ErrSigning, "the signer of %s did not sign: %w", from, err)
 		}
-		if scheme := types.LatestSignerForChainID(chain); scheme.Hash(signed) != scheme.Hash(tx) {
+		if scheme.Hash(signed) != asked {
 			return nil, newError(ErrSigning, "the signer of %s returned another transaction than it was given", from)
 		}
-		if account.Address != from {
+		if sender != from {
 			return nil, newError(ErrSigning, "the signer of %s did not sign with that account's key", from)
 		}
 		return signed, nil

@@ -186,6 +186,10 @@ func TestSigningFailureIsTypedAndFreesTheNonce(t *testing.T) {
 			{Address: payer.Address, Signer: func(_ common.Address, tx *types.Transaction) (*types.Transaction, error) {
 				return underpriced(t, payer, tx), nil
 			}},
+			{Address: payer.Address, Signer: func(_ common.Address, tx *types.Transaction) (*types.Transaction, error) {
+				raw, _ := underpriced(t, payer, tx).MarshalBinary()
+				return tx, tx.UnmarshalBinary(raw)
+			}},
 		} {
 			_, err := s.Ledger.Send(t.Context(), account, payment)
 			expect.Is(t, err, ledgerconn.ErrSigning)

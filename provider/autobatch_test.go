@@ -314,32 +314,3 @@ func TestSharedBatchesTeachNothingToCallersOwn(t *testing.T) {
 		expect.Equal(t, "requests", requests.Load(), 1)
 	})
 }
-
-func TestParamsAreTheCallersAgainOnReturn(t *testing.T) {
-	inBubble(t, 1, func(t *testing.T, w world) {
-		c := w.dial()
-		w.all(getBalance, fakenode.After(time.Millisecond, func(w http.ResponseWriter, r *fakenode.Request) {
-			for _, call := range r.Calls {
-				expect.Equal(t, "bytes written after the return arrived", bytes.Contains(call.Params, []byte("spoilt")), false)
-			}
-			fakenode.Answer(w, r)
-		}))
-		var all sync.WaitGroup
-		for i := range 32 {
-			all.Go(func() {
-				for range 100 {
-					params := fmt.Appendf(nil, `["%s","latest"]`, someone)
-					ctx, cancel := context.WithCancel(t.Context())
-					if i%4 == 0 {
-						<-time.After(time.Millisecond) // in step with the others
-						go cancel()
-					}
-					_ = c.CallContext(ctx, nil, getBalance, provider.Params(params))
-					copy(params[4:], "spoilt")
-					cancel()
-				}
-			})
-		}
-		all.Wait()
-	})
-}

@@ -80,11 +80,11 @@ const pageLogs, maxPageBytes, firstPageBlocks = 4000, 8 << 20, 256
 // can be taken up again after the last page's To. If that error wraps
 // [ErrReorg], the pages of the range's last 256 blocks may be from two branches.
 func (c *Client) ScanLogs(ctx context.Context, q ethereum.FilterQuery) iter.Seq2[LogPage, error] {
+	r, err := c.logsRequest(q) // now, as the caller may change q before it ranges
+	if err == nil && q.BlockHash != nil {
+		err = errors.New("ScanLogs reads a range: for a BlockHash, use FilterLogs")
+	}
 	return func(yield func(LogPage, error) bool) {
-		r, err := c.logsRequest(q)
-		if err == nil && q.BlockHash != nil {
-			err = errors.New("ScanLogs reads a range: for a BlockHash, use FilterLogs")
-		}
 		if err != nil {
 			yield(LogPage{}, err)
 			return

@@ -43,7 +43,7 @@ func (c *Client) SubscribeFilterLogs(ctx context.Context, q ethereum.FilterQuery
 	if ch == nil {
 		return nil, errNilChannel
 	}
-	s, err := c.newLogStream(ctx, q, Checkpoint{})
+	s, err := c.newLogStream(ctx, cloneQuery(q), Checkpoint{})
 	if err != nil {
 		return nil, err
 	}
@@ -57,6 +57,7 @@ func (c *Client) SubscribeFilterLogs(ctx context.Context, q ethereum.FilterQuery
 // meanwhile. With the zero Checkpoint it starts as a subscription does.
 // It ends with an error, which is the context's if nothing else goes wrong.
 func (c *Client) FollowLogs(ctx context.Context, q ethereum.FilterQuery, after Checkpoint) iter.Seq2[LogStep, error] {
+	q = cloneQuery(q)
 	return func(yield func(LogStep, error) bool) {
 		s, err := c.newLogStream(ctx, q, after)
 		if err == nil {
@@ -72,6 +73,21 @@ func (c *Client) FollowLogs(ctx context.Context, q ethereum.FilterQuery, after C
 			yield(LogStep{}, err)
 		}
 	}
+}
+
+// cloneQuery leaves the caller free to change its own.
+func cloneQuery(q ethereum.FilterQuery) ethereum.FilterQuery {
+	topics := q.Topics
+	q.Addresses, q.Topics = slices.Clone(q.Addresses), nil
+	for _, choices := range topics {
+		q.Topics = append(q.Topics, slices.Clone(choices))
+	}
+	for _, block := range []**big.Int{&q.FromBlock, &q.ToBlock} {
+		if *block != nil {
+			*block = new(big.Int).Set(*block)
+		}
+	}
+	return q
 }
 
 // logStream turns a cursor's steps into logs.
@@ -95,10 +111,7 @@ type blockID struct {
 
 func (c *Client) newLogStream(ctx context.Context, q ethereum.FilterQuery, after Checkpoint) (*logStream, error) {
 	s := &logStream{client: c, to: math.MaxUint64, given: map[blockID][]types.Log{}, inherited: after.Number, first: after.First}
-	s.query.Addresses = slices.Clone(q.Addresses)
-	for _, choices := range q.Topics {
-		s.query.Topics = append(s.query.Topics, slices.Clone(choices))
-	}
+	s.query.Addresses, s.query.Topics = q.Addresses, q.Topics
 	for bound, block := range map[*uint64]*big.Int{&s.from: q.FromBlock, &s.to: q.ToBlock} {
 		switch {
 		case q.BlockHash != nil:

@@ -143,7 +143,7 @@ type BlockSummary struct {
 func (c *Client) FollowBlocks(ctx context.Context) iter.Seq2[BlockSummary, error] {
 	return func(yield func(BlockSummary, error) bool) {
 		show := func(b *follow.Block) bool {
-			return yield(BlockSummary{b.Number, b.Hash, b.Parent, b.Transactions}, nil)
+			return yield(BlockSummary{b.Number, b.Hash, b.Parent, slices.Clone(b.Transactions)}, nil)
 		}
 		cursor, err := c.follower.Join(ctx)
 		if err == nil && !show(cursor.Tip()) {

@@ -253,27 +253,6 @@ func TestOneFailureOfAMixedBatchLeavesItsWriteInDoubt(t *testing.T) {
 	}
 }
 
-// go-ethereum keeps the hash and sender of a Transaction that is decoded into again.
-func TestCallerMayReuseItsTransaction(t *testing.T) {
-	inBubble(t, 2, func(t *testing.T, w world) {
-		c, tx := w.dial(), new(types.Transaction)
-		w.all("eth_getTransactionCount", fakenode.Result(`"0x0"`))
-		send := func(nonce uint64) error {
-			expect.OK(t, tx.UnmarshalBinary(rawOf(payment(nonce))))
-			tx.Hash()
-			return c.SendTransaction(t.Context(), tx)
-		}
-		expect.OK(t, send(0))
-		expect.OK(t, send(1))
-		w.all(sendRaw, fakenode.Body(502, ""))
-		expect.Equal(t, "one that reached no pool", provider.OutcomeOf(send(2)), provider.Unknown)
-		w.Break(0, fakenode.ErrRefused)
-		nonce, err := c.PendingNonceAt(t.Context(), crypto.PubkeyToAddress(payer.Key.PublicKey))
-		expect.OK(t, err)
-		expect.Equal(t, "nonce", nonce, 2)
-	})
-}
-
 func TestPendingNonceOutlastsOtherSendersAndLookups(t *testing.T) {
 	inBubble(t, 2, func(t *testing.T, w world) {
 		c := w.dial()

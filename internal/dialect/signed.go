@@ -1,6 +1,9 @@
 package dialect
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"math/big"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -61,4 +64,21 @@ func Sender(tx *types.Transaction) (common.Address, error) {
 		return types.Sender(types.LatestSignerForChainID(chain), tx)
 	}
 	return types.Sender(types.HomesteadSigner{}, tx)
+}
+
+// Adopt returns a copy of a caller's transaction, and its sender. The caller may
+// decode into its own again, which then keeps the hash and sender of the first.
+func Adopt(given *types.Transaction) (tx *types.Transaction, from common.Address, err error) {
+	if given == nil {
+		return nil, from, errors.New("the transaction is nil")
+	}
+	tx = new(types.Transaction)
+	raw, err := given.MarshalBinary()
+	if err = cmp.Or(err, tx.UnmarshalBinary(raw)); err != nil {
+		return nil, from, fmt.Errorf("the transaction cannot be encoded: %w", err)
+	}
+	if from, err = Sender(tx); err != nil {
+		return nil, from, fmt.Errorf("the transaction has no valid signature: %w", err)
+	}
+	return tx, from, nil
 }

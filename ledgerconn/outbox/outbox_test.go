@@ -17,6 +17,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/rs/zerolog"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
@@ -338,5 +339,20 @@ func TestAnEntryInDoubtThatIsRefusedOrCancelledFreesItsAccount(t *testing.T) {
 			expect.OK(t, err)
 			expect.Equal(t, "what the first paid", balance.Int64(), 0)
 		})
+	}
+}
+
+// go-ethereum keeps the hash and sender of a Transaction that is decoded into again.
+func TestCallerMayReuseItsTransaction(t *testing.T) {
+	box, tx := open(t, tempFile(t), offline(t), usual()), new(types.Transaction)
+	for i := range 2 {
+		key := crypto.ToECDSAUnsafe(crypto.Keccak256([]byte{byte(i)}))
+		raw, _ := providertest.Account{Key: key}.Transfer(0, recipient(i), big.NewInt(1)).MarshalBinary()
+		expect.OK(t, tx.UnmarshalBinary(raw))
+		for range 2 { // a repeat is no conflict
+			e, err := box.SubmitSigned(keyOf(i), "dev", tx)
+			expect.OK(t, err)
+			expect.Equal(t, "sender", e.From, crypto.PubkeyToAddress(key.PublicKey))
+		}
 	}
 }

@@ -38,12 +38,9 @@ func (o *Outbox) Submit(key string, intent Intent) (Entry, error) {
 // SubmitSigned is Submit for a transaction that is already signed. It is sent
 // in its turn among its account's entries, with the nonce that it has.
 func (o *Outbox) SubmitSigned(key, chain string, tx *types.Transaction) (Entry, error) {
-	if tx == nil {
-		return Entry{}, o.explain(key, errors.New("the transaction is nil"))
-	}
-	from, err := dialect.Sender(tx)
+	tx, from, err := dialect.Adopt(tx)
 	if err != nil {
-		return Entry{}, o.explain(key, fmt.Errorf("the transaction has no valid signature: %w", err))
+		return Entry{}, o.explain(key, err)
 	}
 	to := cmp.Or(tx.To(), new(common.Address))
 	return o.submit(key, Intent{Chain: chain, From: from, To: *to, Value: tx.Value(), Data: tx.Data(), Gas: tx.Gas()}, &signed{tx})
