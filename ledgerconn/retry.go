@@ -59,7 +59,11 @@ func runTask[T any](ctx context.Context, lane *workerpool.Lane, timeout time.Dur
 }
 
 func (c *chain) sleep(ctx context.Context, until time.Time, wake <-chan struct{}) (woken bool, err error) {
-	timer := time.NewTimer(time.Until(until))
+	wait := time.Until(until)
+	if wait <= 0 { // under synctest, timers that are due at once can crash the race detector
+		return false, nil
+	}
+	timer := time.NewTimer(wait)
 	defer timer.Stop()
 	select {
 	case <-timer.C:

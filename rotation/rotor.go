@@ -232,7 +232,11 @@ func (r *Rotor[E]) wake() {
 
 // sleep returns when until comes, a channel is closed or ctx ends.
 func sleep(ctx context.Context, until time.Time, changed, over <-chan struct{}) {
-	timer := time.NewTimer(time.Until(until))
+	wait := time.Until(until)
+	if wait <= 0 { // under synctest, timers that are due at once can crash the race detector
+		return
+	}
+	timer := time.NewTimer(wait)
 	defer timer.Stop()
 	select {
 	case <-timer.C:
