@@ -144,17 +144,22 @@ func TestEachCallInASharedBatchKeepsItsContext(t *testing.T) {
 
 func TestOneFailedBatchCountsOnce(t *testing.T) {
 	inBubble(t, 2, func(t *testing.T, w world) {
-		var requests atomic.Int64
+		var (
+			sizes         sync.Map // that have worked, as the failure of a trial does not count at all
+			armed, failed atomic.Bool
+		)
 		c := w.dial()
-		w.all(getBalance, taking(1000, nil, &requests, nil))
-		crowd(t, c, 100, 20)
-		var failed atomic.Bool
+		w.all(getBalance, answerIn(20*time.Millisecond))
 		w.Nodes[0].On(getBalance, fakenode.After(20*time.Millisecond, func(w http.ResponseWriter, r *fakenode.Request) {
-			if len(r.Calls) > 3 && !failed.Swap(true) {
+			if !armed.Load() {
+				sizes.Store(len(r.Calls), true)
+			} else if _, proven := sizes.Load(len(r.Calls)); proven && len(r.Calls) > 3 && !failed.Swap(true) {
 				fakenode.Cut(w, r)
 			}
 			fakenode.Answer(w, r)
 		}))
+		crowd(t, c, 100, 20)
+		armed.Store(true)
 		crowd(t, c, 100, 20)
 		expect.Equal(t, "a batch failed", failed.Load(), true)
 		expect.Equal(t, "failures", c.Status().Endpoints[0].Failures, 1)

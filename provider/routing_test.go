@@ -93,7 +93,8 @@ func TestCostlyTierIsTheLastResort(t *testing.T) {
 func TestRateLimitSpillsOverOrWaits(t *testing.T) {
 	inBubble(t, 2, func(t *testing.T, w world) {
 		limited := provider.WithEndpoint(provider.Endpoint{URL: w.URL(0), RateLimit: 20})
-		expect.Equal(t, "slowest read", slices.Max(traffic(t, w.dial(limited), 10*time.Second)), 0)
+		// A read waits a moment if a health check takes its token first.
+		expect.Between(t, "slowest read", slices.Max(traffic(t, w.dial(limited), 10*time.Second)), 0, 2*time.Millisecond)
 		expect.Between(t, "calls at the limited endpoint, checks included", w.Nodes[0].Calls(fakenode.Any), 195, 205)
 
 		start := time.Now()
