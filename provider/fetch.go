@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -33,7 +34,12 @@ func (c *RPC) fetch(ctx context.Context, n *node, p parcel, v *view) []answer {
 			if check.Wait(ctx) == nil && !p.batch && n.head.Head() < r.target.Number {
 				return []answer{c.behind(n, fmt.Errorf("%w; a range that is to end at the head must say latest", lacks(n.head.Head(), r.target.Number)))}
 			}
-		case (r.followsHead() && !r.namesHead() || r.method.ByHash) && head < v.floor:
+		case r.followsHead() && !r.namesHead() && head < v.floor: // first too, for the same reason
+			check = c.heads.Check(&n.head)
+			if err := check.Wait(ctx); ctx.Err() != nil {
+				return failed(n, rotation.Verdict{Class: rotation.Timeout, Err: fmt.Errorf("its head is unknown: %w", cmp.Or(err, ctx.Err())), NotSent: true}, len(p.requests))
+			}
+		case r.method.ByHash && head < v.floor:
 			check = c.heads.Check(&n.head)
 		}
 	}
@@ -134,6 +140,9 @@ func (v *vetting) pass(ctx context.Context, r *request, a *answer) error {
 			} else if err != nil {
 				return nil
 			}
+		}
+		if r.followsHead() && v.had < v.view.floor {
+			return v.reach(ctx, v.had)
 		}
 		return v.reach(ctx, source.Head())
 	}

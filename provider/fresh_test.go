@@ -345,3 +345,19 @@ func TestQuorum(t *testing.T) {
 		expect.Says(t, err, "between 1 and the 3")
 	})
 }
+
+func TestABlockThatArrivesAfterAReadDoesNotVouchForIt(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, w world) {
+		c, b := w.dial(), w.Nodes[1]
+		readAt(t, c)
+		w.Nodes[0].Head.Store(101)
+		seen, err := c.BlockNumber(t.Context())
+		expect.OK(t, err)
+		w.Break(0, fakenode.ErrRefused)
+		b.On("eth_blockNumber", fakenode.After(time.Millisecond, func(w http.ResponseWriter, r *fakenode.Request) {
+			b.Head.Store(101)
+			fakenode.Answer(w, r)
+		}))
+		expect.Equal(t, "the block of the next read", readAt(t, c), seen)
+	})
+}
