@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/big"
-	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
@@ -77,7 +76,7 @@ func (l *Ledger) Track(tx *types.Transaction) (*Pending, error) {
 		return nil, err
 	}
 	slot := account.Slot(tx.Nonce())
-	if variants, _ := slot.Variants(); !slices.ContainsFunc(variants, func(v *types.Transaction) bool { return v.Hash() == tx.Hash() }) {
+	if !slot.Has(tx) {
 		slot = account.Hold(tx.Nonce(), tx)
 	}
 	return &Pending{l.dispatcher, slot, tx}, nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math/big"
-	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
@@ -73,8 +72,8 @@ func (d dispatcher) inTurn(ctx context.Context, account *track.Account, next fun
 	} else if tx == nil {
 		return nil, nil
 	}
-	variants, _ := account.Slot(tx.Nonce()).Variants()
-	if len(variants) >= track.MaxVariants && !slices.ContainsFunc(variants, func(v *types.Transaction) bool { return v.Hash() == tx.Hash() }) {
+	slot := account.Slot(tx.Nonce())
+	if variants, _ := slot.Variants(); len(variants) >= track.MaxVariants && !slot.Has(tx) {
 		return nil, unsent(invalid("nonce %d already has %d transactions", tx.Nonce(), track.MaxVariants))
 	}
 

@@ -151,3 +151,9 @@ func (s *Slot) Variants() ([]*types.Transaction, time.Time) {
 	defer s.Account.mu.Unlock()
 	return s.variants, s.sentAt
 }
+
+// Has reports whether tx is among the variants.
+func (s *Slot) Has(tx *types.Transaction) bool {
+	variants, _ := s.Variants()
+	return slices.ContainsFunc(variants, func(v *types.Transaction) bool { return v.Hash() == tx.Hash() })
+}
