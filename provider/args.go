@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -40,6 +41,8 @@ func encodeArgs(args []any) ([]byte, error) {
 			params = appendHex(params, arg[:])
 		case common.Hash:
 			params = appendHex(params, arg[:])
+		case hexutil.Bytes:
+			params = appendHex(params, arg)
 		case string:
 			params, _ = jsontext.AppendQuote(params, arg) // invalid UTF-8 is replaced
 		default:

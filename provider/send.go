@@ -20,8 +20,7 @@ func (c *Client) SendTransaction(ctx context.Context, tx *types.Transaction) err
 		return err
 	}
 	// The hash comes from the bytes: a Transaction that is decoded into again keeps its first.
-	params := append(appendHex(append(make([]byte, 0, 2*len(raw)+6), '['), raw), ']')
-	return c.call(ctx, c.newRequest("eth_sendRawTransaction", params)).err
+	return c.CallContext(ctx, nil, "eth_sendRawTransaction", hexutil.Bytes(raw))
 }
 
 // SendTransactionSync is SendTransaction, and waits for the receipt. If a node
