@@ -152,22 +152,22 @@ func ledgerBalance(ctx context.Context, s *side, i uint64) error {
 	return expect(err, func() bool { return wei.Uint64() == 1<<48+i })
 }
 
-// echo calls a contract whose result ends with the word that it was given.
-func echo(contract common.Address) job {
+// echo calls a contract that returns its input, less the first skip bytes.
+func echo(contract common.Address, skip int) job {
 	return func(ctx context.Context, s *side, i uint64) error {
-		word := common.BigToHash(blockOf(i)).Bytes()
-		out, err := s.CallContract(ctx, ethereum.CallMsg{To: &contract, Data: append([]byte{1, 2, 3, 4}, word...)}, nil)
-		return expect(err, func() bool { return bytes.HasSuffix(out, word) })
+		input := append([]byte{1, 2, 3, 4}, common.BigToHash(blockOf(i)).Bytes()...)
+		out, err := s.CallContract(ctx, ethereum.CallMsg{To: &contract, Data: input}, nil)
+		return expect(err, func() bool { return bytes.Equal(out, input[skip:]) })
 	}
 }
 
 var (
-	call     = echo(accountOf(0))
-	realCall = echo(common.BytesToAddress([]byte{4})) // the identity precompile
+	call     = echo(accountOf(0), 4)
+	realCall = echo(common.BytesToAddress([]byte{4}), 0) // the identity precompile
 )
 
 func revert(ctx context.Context, s *side, i uint64) error {
-	err := echo(reverter)(ctx, s, i)
+	err := echo(reverter, 4)(ctx, s, i)
 	if data, ok := ethclient.RevertErrorData(err); ok {
 		return expect(nil, func() bool { return bytes.HasSuffix(data, common.BigToHash(blockOf(i)).Bytes()) })
 	}
