@@ -82,15 +82,21 @@ func (c *RPC) headSources() []*heads.Source {
 		}
 		return freshFirst(n)
 	}})
-	if len(nodes) > 2 {
-		tier := max(nodes[0].spec.Tier, nodes[1].spec.Tier)
-		nodes = slices.DeleteFunc(nodes, func(n *node) bool { return n.spec.Tier > tier })
-	}
+	nodes = cheapestTiers(nodes)
 	sources := make([]*heads.Source, len(nodes))
 	for i, n := range nodes {
 		sources[i] = &n.head
 	}
 	return sources
+}
+
+// cheapestTiers drops the endpoints of a higher tier than the first two have.
+func cheapestTiers(nodes []*node) []*node {
+	if len(nodes) <= 2 {
+		return nodes
+	}
+	tier := max(nodes[0].spec.Tier, nodes[1].spec.Tier)
+	return slices.DeleteFunc(nodes, func(n *node) bool { return n.spec.Tier > tier })
 }
 
 func freshFirst(n *node) rotation.Rank {

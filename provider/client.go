@@ -6,6 +6,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/ethclient"
 
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 )
 
@@ -21,7 +22,9 @@ type ethClient = ethclient.Client
 type Client struct {
 	*RPC
 	*ethClient
+	directHandle
 	follower *follow.Follower
+	finality finality
 }
 
 // Dial returns a client for a list of URLs, most preferred first. They may be
@@ -37,7 +40,7 @@ func Dial(ctx context.Context, urls string, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{RPC: core}
+	c := &Client{RPC: core, directHandle: direct.NewHandle(directEndpoints{core})}
 	c.follower = follow.New(core.ctx, core.spawn, &followed{RPC: core})
 	if c.ethClient, err = newInner(core); err != nil {
 		core.Close()

@@ -23,6 +23,10 @@ type parcel struct {
 	splits bool
 	// batchable lets a lone request join a batch of others.
 	batchable bool
+	// oneAttempt keeps a read from being tried again.
+	oneAttempt bool
+	// avoid names the endpoints that a write goes to only if no other can take it.
+	avoid []string
 	// via, if set, replaces the endpoint's own transport.
 	via wire.Transport
 }

@@ -2,57 +2,128 @@ package provider
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
+	"sync"
+	"time"
 
-	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
-	"github.com/rpcrotor/rpcrotor/provider/internal/settle"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
-// FinalBlock returns the newest block that no reorg is expected to undo: the
-// finalized one, or on a chain that names none, the one 256 below the head.
+const (
+	// finalityTimeout bounds the wait for one endpoint's finalized block.
+	finalityTimeout = 4 * time.Second
+	// untaggedAfter is how long no endpoint must name a finalized block before the
+	// chain is taken to have none, if the endpoints do not all say so plainly.
+	untaggedAfter = 10 * time.Minute
+)
+
+// FinalBlock returns the newest block that no reorg is expected to undo. That
+// is the finalized one, by the word of two endpoints if two answer. On a chain
+// that names none, it is the block 256 below the head. The result never goes down.
+//
+// A call that fails is an error, and does not make the chain one that names none.
 func (c *Client) FinalBlock(ctx context.Context) (uint64, error) {
-	b, err := c.block(ctx, c.dialect.Header, "finalized")
-	if err == nil {
-		return b.Number, nil
-	} else if class := ClassOf(err); class != rotation.Missing && class != rotation.Behind && !slices.Contains(refusals, class) {
+	endpoints := direct.Of(c)
+	head, err := c.BlockNumber(endpoints.WithoutQuorum(ctx))
+	if err != nil {
 		return 0, err
 	}
-	head, err := c.BlockNumber(ctx)
-	return head - min(head, follow.Window), err
+	var (
+		readers = endpoints.Readers()
+		answers []finalityAnswer
+		named   int
+	)
+	// Two at a time, so that further endpoints are billed only when these fail.
+	for pair := range slices.Chunk(readers, 2) {
+		got, _ := inParallel(ctx, len(pair), func(ctx context.Context, i int) (finalityAnswer, error) {
+			return askFinalized(ctx, endpoints, pair[i]), nil
+		})
+		for _, a := range got {
+			answers = append(answers, a)
+			if a.err == nil {
+				named++
+			}
+		}
+		if named >= 2 {
+			break
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+	allUp := !slices.ContainsFunc(c.Status().Endpoints, func(e EndpointStatus) bool { return e.Reason != "" })
+	return c.finality.update(head, answers, allUp)
 }
 
-// Replaced reports proof that none of the transactions, which share a sender and
-// a nonce, can ever be mined: one endpoint shows the nonce used at a final block
-// and has a receipt for none of them, and no other that answers in time has one.
-func (c *Client) Replaced(ctx context.Context, sender common.Address, nonce uint64, hashes ...common.Hash) (bool, error) {
-	final, err := c.FinalBlock(ctx)
-	if err != nil {
-		return false, err
-	}
-	type testimony struct{ proves, denies bool }
-	witnesses := c.rotor.Usable(rotation.Call[*node]{Rank: new(view).rank})
-	asking, cancel := context.WithTimeout(ctx, 2*settle.Window)
+// finalityAnswer is one endpoint's answer to a read of the finalized block.
+type finalityAnswer struct {
+	block uint64
+	err   error
+	// untagged is set if the error says plainly that the endpoint has no such block.
+	untagged bool
+}
+
+func askFinalized(ctx context.Context, endpoints direct.Endpoints, name string) finalityAnswer {
+	ctx, cancel := context.WithTimeout(ctx, finalityTimeout)
 	defer cancel()
-	all, _ := inParallel(asking, min(len(witnesses), maxWitnesses), func(ctx context.Context, i int) (t testimony, _ error) {
-		ask := func(method string, args ...any) response {
-			r, _ := c.prepare(nil, method, args)
-			responses, _ := c.read(ctx, parcel{requests: []*request{r}}, witnesses[i])
-			return responses[0]
+	var result json.RawMessage
+	calls := []rpc.BatchElem{{Method: "eth_getBlockByNumber", Args: []any{"finalized", false}, Result: &result}}
+	endpoints.Ask(ctx, name, calls)
+	if err := calls[0].Error; err != nil {
+		node, answered := errors.AsType[rpc.Error](err)
+		untagged := answered && (ClassOf(err) == rotation.Answer || dialect.NoFinalizedBlock(node.Error()))
+		return finalityAnswer{err: err, untagged: untagged}
+	}
+	block, err := parseBlock(result)
+	if err != nil {
+		return finalityAnswer{err: err, untagged: jsonrpc.IsNull(result)}
+	}
+	return finalityAnswer{block: block.Number}
+}
+
+// finality is what a client has learnt of its chain's final block.
+type finality struct {
+	mu     sync.Mutex
+	block  uint64    // the highest that has been returned
+	tagged bool      // an endpoint has named a finalized block
+	since  time.Time // when the endpoints first failed to name one
+}
+
+// update decides the final block from the answers of the endpoints in service.
+func (f *finality) update(head uint64, answers []finalityAnswer, allUp bool) (uint64, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var blocks []uint64
+	cause, allUntagged := ErrUnavailable, allUp && len(answers) > 0
+	for _, a := range answers {
+		if a.err == nil {
+			blocks = append(blocks, a.block)
+		} else {
+			cause, allUntagged = a.err, allUntagged && a.untagged
 		}
-		// The nonce first: a receipt that is missing after that cannot be on its way.
-		used, _ := dialect.Quantity(ask("eth_getTransactionCount", sender, hexutil.Uint64(final)).result)
-		t.proves = used > nonce
-		for _, hash := range hashes {
-			receipt := ask("eth_getTransactionReceipt", hash)
-			t.proves, t.denies = t.proves && receipt.err == nil, t.denies || receipt.err == nil && !jsonrpc.IsNull(receipt.result)
-		}
-		return t, nil
-	})
-	return slices.Contains(all, testimony{proves: true}) && !slices.ContainsFunc(all, func(t testimony) bool { return t.denies }), ctx.Err()
+	}
+	if len(blocks) > 0 {
+		slices.Sort(blocks)
+		secondHighest := blocks[max(len(blocks)-2, 0)]
+		f.tagged = true
+		f.block = max(f.block, min(secondHighest, head))
+		return f.block, nil
+	}
+	if f.since.IsZero() {
+		f.since = time.Now()
+	}
+	if f.tagged || !allUntagged && time.Since(f.since) < untaggedAfter {
+		return 0, fmt.Errorf("no endpoint named the finalized block: %w", cause)
+	}
+	f.block = max(f.block, head-min(head, follow.Window))
+	return f.block, nil
 }

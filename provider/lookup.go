@@ -9,7 +9,6 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 
-	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/settle"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -62,16 +61,26 @@ func (c *RPC) find(ctx context.Context, id string, taker *node) (heard, found bo
 	defer context.AfterFunc(c.ctx, cancel)()
 	var denied atomic.Bool
 	_, found = settle.Find(ctx, witnesses, func(ctx context.Context, n *node) bool {
-		if c.verify(ctx, n).Class != rotation.OK {
-			return false
+		heard, found := c.findAt(ctx, id, n)
+		if heard {
+			denied.Store(true)
 		}
-		return slices.ContainsFunc(c.dialect.Find(id), func(q dialect.Query[bool]) bool {
-			found, understood, a := query(ctx, c, n, q)
-			if understood || a.Class == rotation.Missing {
-				denied.Store(true)
-			}
-			return found
-		})
+		return found
 	})
 	return denied.Load(), found
+}
+
+// findAt asks one endpoint once. Its results are those of find.
+func (c *RPC) findAt(ctx context.Context, id string, n *node) (heard, found bool) {
+	if c.verify(ctx, n).Class != rotation.OK {
+		return false, false
+	}
+	for _, q := range c.dialect.Find(id) {
+		found, understood, a := query(ctx, c, n, q)
+		heard = heard || understood || a.Class == rotation.Missing
+		if found {
+			return heard, true
+		}
+	}
+	return heard, false
 }

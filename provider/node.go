@@ -25,6 +25,7 @@ type node struct {
 	way           wire.Config
 	redactor      *endpoint.Redactor
 	head          heads.Source
+	writes        writeHealth
 
 	identity   atomic.Pointer[identity]
 	identifier oneAtATime[rotation.Verdict]
@@ -39,6 +40,7 @@ type node struct {
 
 func (c *RPC) newNode(u *url.URL, spec Endpoint, label string) (*node, error) {
 	n := &node{label: label, domain: cmp.Or(spec.Domain, endpoint.Domain(u)), spec: spec, redactor: endpoint.NewRedactor(u, spec.Header)}
+	n.writes.logger = c.cfg.logger.With().Str("endpoint", label).Logger()
 	n.blocks = lru.NewCache[common.Hash, struct{}](64)
 	n.head.Ask = func(ctx context.Context) (uint64, error) { return c.checkHead(ctx, n) }
 	n.head.Time = func(ctx context.Context) time.Time { return c.headTime(ctx, n) }

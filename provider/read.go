@@ -43,13 +43,16 @@ func (c *RPC) read(ctx context.Context, p parcel, only *node) ([]response, error
 	defer r.release()
 	r.client, r.parcel, r.view = c, p, c.newView(p.requests)
 	// A batch that is refused costs its calls an attempt, so they must have one to spare.
-	r.batchable = !p.batch && p.requests[0].batchable(&r.view) && c.cfg.maxRetries > 0
+	r.batchable = !p.batch && !p.oneAttempt && p.requests[0].batchable(&r.view) && c.cfg.maxRetries > 0
 	if r.slots = r.one[:]; len(p.requests) > 1 {
 		r.slots = make([]slot, len(p.requests))
 	}
 	call := r.view.call(p)
 	if only != nil {
 		call.Rank, call.FailFast = pinnedTo(only), true
+	}
+	if p.oneAttempt {
+		call.Mode = rotation.Once
 	}
 	_, err := rotation.Do(ctx, c.rotor, call, r.attempt)
 	return r.responses(err)
@@ -166,6 +169,8 @@ func (r *reading) responses(err error) ([]response, error) {
 			responses[i].err = withCode(&own)
 		case gaveUp != nil || s.Err == nil:
 			responses[i].err = withCode(err)
+		case r.parcel.oneAttempt:
+			responses[i].err = withCode(&rotation.Error{Kind: r.parcel.kind(), Budget: 1, Class: s.Class, Cause: s.Err})
 		default:
 			responses[i].err = s.Err
 		}

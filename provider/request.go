@@ -54,6 +54,8 @@ type response struct {
 	err error
 	// oversize is set if the request was refused for its parcel's size, and that parcel can be split.
 	oversize bool
+	// sentTo is the name of the endpoint that a write went to.
+	sentTo string
 }
 
 func resultOf(result []byte) response { return response{payload: payload{result: result}} }

@@ -34,7 +34,9 @@ type sentWrites struct {
 
 	mu     sync.Mutex
 	byHash lru.BasicLRU[common.Hash, taking]
-	held   []taking // the Accepted ones, oldest first; only appended to, so a copy can be read without mu
+	// rejected holds the hashes that were Rejected at their first send, and not Accepted since.
+	rejected lru.BasicLRU[common.Hash, struct{}]
+	held     []taking // the Accepted ones, oldest first; only appended to, so a copy can be read without mu
 }
 
 type taking struct {
@@ -46,12 +48,19 @@ type taking struct {
 }
 
 func newSentWrites() *sentWrites {
-	return &sentWrites{byHash: lru.NewBasicLRU[common.Hash, taking](maxRemembered)}
+	return &sentWrites{
+		byHash:   lru.NewBasicLRU[common.Hash, taking](maxRemembered),
+		rejected: lru.NewBasicLRU[common.Hash, struct{}](maxRemembered),
+	}
 }
 
 func (s *sentWrites) add(r *request, by *node, outcome Outcome) {
 	signed := r.signed
-	if signed == nil || signed.Hash == (common.Hash{}) || outcome == Rejected {
+	if signed == nil || signed.Hash == (common.Hash{}) {
+		return
+	}
+	s.noteRejection(signed.Hash, outcome)
+	if outcome == Rejected {
 		return
 	}
 	t := taking{by: by}
@@ -68,6 +77,23 @@ func (s *sentWrites) add(r *request, by *node, outcome Outcome) {
 	if outcome == Accepted {
 		s.accepted(signed.Hash)
 	}
+}
+
+func (s *sentWrites) noteRejection(hash common.Hash, outcome Outcome) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if outcome == Accepted {
+		s.rejected.Remove(hash)
+	} else if outcome == Rejected && !s.byHash.Contains(hash) {
+		s.rejected.Add(hash, struct{}{})
+	}
+}
+
+// wasRejected reports a transaction that an endpoint has refused, and none has accepted.
+func (s *sentWrites) wasRejected(signed *dialect.Signed) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return signed != nil && s.rejected.Contains(signed.Hash)
 }
 
 // accepted marks the nonce of a remembered write as taken. That of an Unknown is

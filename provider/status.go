@@ -29,6 +29,8 @@ type EndpointStatus struct {
 	Head    uint64 // the highest block that it is known to have
 	// Stale is set while it is passed over for lagging, or for claiming a head that cannot be true.
 	Stale bool
+	// WriteProblem says why it is passed over for writes, while it is.
+	WriteProblem string
 }
 
 // Status returns what the client knows now. It sends nothing.
@@ -39,7 +41,7 @@ func (c *RPC) Status() Status {
 		if !listed {
 			continue
 		}
-		e := EndpointStatus{Status: health, Head: n.head.Head(), Stale: n.head.Suspect()}
+		e := EndpointStatus{Status: health, Head: n.head.Head(), Stale: n.head.Suspect(), WriteProblem: n.writes.problem()}
 		if id := n.identity.Load(); id != nil {
 			e.Network = id.chain
 		}

@@ -28,10 +28,14 @@ func (c *RPC) sendOnce(ctx context.Context, p parcel) ([]response, error) {
 	if err != nil {
 		return p.refuse(err)
 	}
-	relay := c.roster.Load().relays && slices.ContainsFunc(p.requests, (*request).isWrite)
+	writes := slices.ContainsFunc(p.requests, (*request).isWrite)
+	relay := writes && c.roster.Load().relays
 	call.Rank = func(n *node) rotation.Rank {
 		if n.spec.WriteOnly != relay || holder != nil && n != holder {
 			return rotation.Ineligible
+		}
+		if writes {
+			return rankForWrite(n, p.avoid)
 		}
 		return freshFirst(n)
 	}
@@ -68,6 +72,19 @@ func (c *RPC) sendOnce(ctx context.Context, p parcel) ([]response, error) {
 		return p.refuse(err)
 	}
 	return c.conclude(ctx, p, answers)
+}
+
+// rankForWrite puts last an endpoint that lags or fails writes. A resend ranks
+// those that it avoids lower still, so that it reaches every endpoint in turn.
+func rankForWrite(n *node, avoid []string) rotation.Rank {
+	sound := !n.head.Suspect() && n.writes.problem() == ""
+	switch {
+	case slices.Contains(avoid, n.label), len(avoid) == 0 && !sound:
+		return rotation.LastResort
+	case len(avoid) > 0 && sound:
+		return rotation.Preferred
+	}
+	return rotation.Neutral
 }
 
 // checkChain refuses a parcel that holds a transaction for another chain.
@@ -110,6 +127,8 @@ func (c *RPC) conclude(ctx context.Context, p parcel, answers []answer) ([]respo
 		if ctx.Err() != nil && !a.own && a.Class == rotation.Timeout && errors.Is(ctx.Err(), context.Canceled) {
 			a.Class, a.Err = rotation.Canceled, ctx.Err()
 		}
+		// Nethermind also says "already known" of a transaction that it has just refused.
+		a.doubt = a.doubt || a.Class == rotation.AlreadyKnown && c.sent.wasRejected(r.signed)
 		switch {
 		case !r.isWrite():
 			responses[i] = c.filters.conclude(p.kind(), r, a)
@@ -121,11 +140,23 @@ func (c *RPC) conclude(ctx context.Context, p parcel, answers []answer) ([]respo
 				responses[i] = c.concludeWrite(r, a, found)
 				return nil
 			})
+		case a.Class == rotation.Answer && r.signed != nil && r.signed.Tx != nil:
+			// Some nodes check fees or funds before the nonce, and so refuse a transaction that they have mined.
+			lookups.Go(func() error {
+				ctx, cancel := context.WithDeadline(ctx, until)
+				defer cancel()
+				_, found := c.findAt(ctx, r.signed.ID, a.from)
+				responses[i] = c.concludeWrite(r, a, found)
+				return nil
+			})
 		default:
 			responses[i] = c.concludeWrite(r, a, false)
 		}
 	}
 	_ = lookups.Wait()
+	for i := range responses {
+		responses[i].sentTo = answers[i].from.label
+	}
 
 	failure := slices.IndexFunc(responses, func(r response) bool { return r.err != nil })
 	if failure < 0 || slices.ContainsFunc(answers, func(a answer) bool { return a.own }) {
@@ -155,6 +186,9 @@ func (c *RPC) concludeWrite(r *request, a answer, found bool) response {
 		outcome = Accepted
 	}
 	c.sent.add(r, a.from, outcome)
+	if r.signed != nil {
+		a.from.writes.record(outcome, a.Class, a.Err)
+	}
 	switch {
 	case a.Class == rotation.OK:
 		if r.method.Shows != nil {

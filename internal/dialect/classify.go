@@ -81,7 +81,10 @@ func (d *Dialect) Classify(f Failure) Judgment {
 
 // afterRunning matches signs that a request got past the front that answered,
 // whatever else the reply says. Development nodes mine a send that reverts.
-var afterRunning = words(`time(d)? ?out`, `deadline`, `upstream`, `backend`, `(response|reply)\b.{0,30}(too (large|big)|size)`, `vm exception while processing`)
+var afterRunning = words(
+	`time(d)? ?out`, `deadline`, `upstream`, `backend`, `(response|reply)\b.{0,30}(too (large|big)|size)`,
+	`vm exception while processing`, `transaction (reverted|ran out of gas)`,
+)
 
 func mayHaveRun(class rotation.Class, status int, text string) bool {
 	switch class {

@@ -35,6 +35,8 @@ var ethereumRules = []rule{
 		`invalid (opcode|jump|sender|signature|chain ?id|transaction v)`, `stack (underflow|overflow|limit)`, `write protection`, `floor data gas`,
 		`upfront (gas )?cost`, `oversized data`, `max (init ?)?code size`, `replay protected`, `(transaction|tx) type (is )?not supported`,
 		`sender (is )?not an eoa`, `filter .{0,70}(not found|does not exist)`, `tx ?pool is full`, `account limit exceeded`, `in flight transaction limit`,
+		`(signer|sender) ha[sd] insufficient balance`, `have enough funds`, `reserve balance violation`, `fee cap exceeded`, `(transaction|tx) (is )?too (large|big)`,
+		`address already reserved`, `return data out of bounds`, `requires at least \d+ gas`,
 		`unknown account`, `authentication needed`, `rlp:`, `typed transaction too short`, `(decode|parse) .{0,20}transaction`,
 		`invalid argument \d`, `missing value for required`, `too many arguments`, `cannot unmarshal`,
 	), only: not(words(`credits?\b`, `top up`))},

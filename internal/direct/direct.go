@@ -1,0 +1,40 @@
+// Package direct lets ledgerconn address the single endpoints of a
+// provider.Client. The transaction manager needs that to confirm one
+// endpoint's word with another's, and users do not.
+package direct
+
+import (
+	"context"
+
+	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/ethereum/go-ethereum/rpc"
+)
+
+// Endpoints are a client's endpoints, known by their names.
+type Endpoints interface {
+	// Readers lists up to eight endpoints that can take a read now, best first.
+	// It leaves out a costly tier while cheaper tiers have two.
+	Readers() []string
+	// Writers counts the endpoints that writes can go to, and reports whether they are private relays.
+	Writers() (count int, private bool)
+	// Ask makes one attempt at reads on one endpoint, and sets the result or error
+	// of each. They travel in one request, so behind a load balancer one node answers all.
+	Ask(ctx context.Context, endpoint string, calls []rpc.BatchElem)
+	// Send is SendTransaction. It prefers an endpoint that is not in avoid, and returns the one that it used.
+	Send(ctx context.Context, tx *types.Transaction, avoid []string) (endpoint string, err error)
+	// Demote keeps writes away from an endpoint for a while, if another can take them.
+	Demote(endpoint, reason string)
+	// WithoutQuorum undoes provider.WithQuorum.
+	WithoutQuorum(context.Context) context.Context
+}
+
+// Handle is embedded in provider.Client. It has no exported method, so it adds nothing to that type's API.
+type Handle struct{ endpoints Endpoints }
+
+// NewHandle returns a Handle that holds the endpoints.
+func NewHandle(endpoints Endpoints) Handle { return Handle{endpoints} }
+
+func (h Handle) direct() Endpoints { return h.endpoints }
+
+// Of returns the endpoints of a provider.Client.
+func Of(client interface{ direct() Endpoints }) Endpoints { return client.direct() }
