@@ -21,7 +21,7 @@ import (
 // Config describes a Conn. In YAML, each key is a field's name in snake_case.
 // A zero field keeps its default.
 type Config struct {
-	Workers int // shared by all chains; 32
+	Workers int // shared by all chains; 32, or 6 for each chain if that is more
 	Queue   int // requests that may wait in each lane; 1,024
 	Chains  map[string]ChainConfig
 }
@@ -48,13 +48,14 @@ type ChainConfig struct {
 	RetryAttempts int
 	// AttemptTimeout bounds each poll; 30 s.
 	AttemptTimeout time.Duration
-	// ReadAttempts bounds the tries of a read that the provider gave up on; 2.
+	// ReadAttempts bounds the tries of a read that the provider gave up on; 1.
+	// Each try has the whole of the provider's retry budget.
 	ReadAttempts int
 	// GapAfter is how long after its last send a transaction that no endpoint
 	// shows counts as dropped; 30 s. Raise it for a relay that keeps them private.
 	GapAfter time.Duration
 
-	// MinTip is the least tip. The default is 1 gwei on Gnosis, 25 on Celo, 30 on Polygon, and otherwise 1 wei.
+	// MinTip is the least tip. The default is 1 gwei on Gnosis, 30 on Polygon, and otherwise 1 wei.
 	MinTip Price
 	// MaxFee is the most that a transaction may offer for a unit of gas; 5,000 gwei.
 	MaxFee Price
@@ -168,7 +169,7 @@ func (c ChainConfig) check(written yamlconf.Lines, at string) (key string, err e
 
 func (c ChainConfig) withDefaults() ChainConfig {
 	c.RetryTimeout, c.RetryAttempts = cmp.Or(c.RetryTimeout, 3*time.Second), cmp.Or(c.RetryAttempts, 60)
-	c.AttemptTimeout, c.ReadAttempts = cmp.Or(c.AttemptTimeout, 30*time.Second), cmp.Or(c.ReadAttempts, 2)
+	c.AttemptTimeout, c.ReadAttempts = cmp.Or(c.AttemptTimeout, 30*time.Second), cmp.Or(c.ReadAttempts, 1)
 	c.GapAfter, c.MaxFee = cmp.Or(c.GapAfter, 30*time.Second), cmp.Or(c.MaxFee, 5000*GWei)
 	return c
 }

@@ -1,6 +1,7 @@
 package ledgerconn
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,17 +10,18 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/singleflight"
 
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/track"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 	"github.com/rpcrotor/rpcrotor/provider"
+	"github.com/rpcrotor/rpcrotor/rotation"
 	"github.com/rpcrotor/rpcrotor/workerpool"
 )
 
 // Conn holds several chains, whose requests share one pool. It is safe for concurrent use.
 //
 // If every endpoint of a chain is down for an hour, a read of it fails after
-// two attempts of 30 s, 3 s apart, and so does a send, as NotSent. A wait for a
+// 30 s, and so does a send, as NotSent. A wait for a
 // receipt goes on polling until its attempts are used up. Other chains carry on.
 type Conn struct {
 	pool   *workerpool.Pool
@@ -33,18 +35,33 @@ type Chain struct {
 	Contracts *Contracts
 	// Provider is the chain's client. Its own calls do not go through the pool.
 	Provider *provider.Client
+	managerHandle
 }
 
-// chain is what a chain's two dispatchers share.
+// managerHandle is an alias so that the embedded field is not exported.
+type managerHandle = txmgr.Handle
+
+// chain is what a chain's dispatchers share.
 type chain struct {
-	cfg      ChainConfig
-	client   *provider.Client
-	closing  context.Context // ends when Close begins
-	accounts *track.Book
-	errors   errorBook
-	lookups  singleflight.Group
-	watcher  watcher
+	cfg     ChainConfig
+	client  *provider.Client
+	closing context.Context // ends when Close begins
+	errors  errorBook
+	watcher watcher
+
+	manager          *txmgr.Manager
+	transactionsLane *workerpool.Lane
+	estimator        *fees.Estimator
+	blockTime        recent
+	finalBlock       recent
+	gasLimit         recent
 }
+
+// transactions is the dispatcher of the transaction manager. It has its own lane, so that a flood of reads delays no send.
+func (c *chain) transactions() dispatcher { return dispatcher{c, c.transactionsLane} }
+
+// lanesPerChain counts those of the Ledger, the Contracts and the transaction manager.
+const lanesPerChain = 3
 
 // dispatcher runs a chain's requests in one lane.
 type dispatcher struct {
@@ -57,7 +74,9 @@ func Open(ctx context.Context, cfg Config) (*Conn, error) {
 	if key, err := cfg.check(nil); err != nil {
 		return nil, invalid("%s: %w", key, err)
 	}
-	pool, err := workerpool.New(workerpool.Config{Workers: cfg.Workers, Queue: cfg.Queue})
+	// The pool reserves half of its workers, so this leaves each lane one that no other can take.
+	workers := cmp.Or(cfg.Workers, max(32, 2*lanesPerChain*len(cfg.Chains)))
+	pool, err := workerpool.New(workerpool.Config{Workers: workers, Queue: cfg.Queue})
 	if err != nil {
 		return nil, invalid("%w", err)
 	}
@@ -68,16 +87,18 @@ func Open(ctx context.Context, cfg Config) (*Conn, error) {
 		mu    sync.Mutex
 	)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Chains)) {
-		c := &chain{cfg: cfg.Chains[name].withDefaults(), closing: closing, accounts: track.NewBook()}
-		c.watcher.chain = c
-		ledger, contracts := dispatcher{c, pool.Lane(name + "/ledger")}, dispatcher{c, pool.Lane(name + "/contracts")}
-		dials.Go(func() (err error) {
-			if c.client, err = c.cfg.Dial(ctx); err != nil {
+		c := &chain{cfg: cfg.Chains[name].withDefaults(), closing: closing, transactionsLane: pool.Lane(name + "/transactions")}
+		ledger, contracts := pool.Lane(name+"/ledger"), pool.Lane(name+"/contracts")
+		dials.Go(func() error {
+			if err := c.dial(ctx, ledger, contracts, c.transactionsLane); err != nil {
 				return wrap(fmt.Errorf("chain %s: %w", name, err))
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			conn.chains[name] = &Chain{&Ledger{ledger}, &Contracts{contracts}, c.client}
+			conn.chains[name] = &Chain{
+				Ledger: &Ledger{dispatcher{c, ledger}}, Contracts: &Contracts{dispatcher{c, contracts}},
+				Provider: c.client, managerHandle: txmgr.NewHandle(c.manager),
+			}
 			return nil
 		})
 	}
@@ -86,6 +107,28 @@ func Open(ctx context.Context, cfg Config) (*Conn, error) {
 		return nil, err
 	}
 	return conn, nil
+}
+
+// dial makes the chain's client, and all that depends on it. During an
+// outage the lanes are stalled, so that calls which wait it out hold no worker.
+func (c *chain) dial(ctx context.Context, lanes ...*workerpool.Lane) (err error) {
+	onOutage := provider.WithHook(func(_ context.Context, e rotation.Event) {
+		if e.Type == rotation.OutageBegan || e.Type == rotation.OutageEnded {
+			for _, lane := range lanes {
+				lane.SetStalled(e.Type == rotation.OutageBegan)
+			}
+		}
+	})
+	cfg := c.cfg
+	cfg.Options = append(slices.Clip(cfg.Options), onOutage)
+	c.client, err = cfg.Dial(ctx)
+	if err != nil {
+		return err
+	}
+	c.watcher.chain = c
+	c.estimator = fees.NewEstimator(c.client)
+	c.manager = txmgr.New(backend{c.transactions()}, cfg.GapAfter)
+	return nil
 }
 
 // Chain returns the chain of that name.
@@ -99,7 +142,7 @@ func (c *Conn) Chain(name string) (*Chain, error) {
 // Chains returns the names of the chains, in order.
 func (c *Conn) Chains() []string { return slices.Sorted(maps.Keys(c.chains)) }
 
-// Stats returns a snapshot of the pool. A lane is named for its chain and its dispatcher, as in "base/ledger".
+// Stats returns a snapshot of the pool. Each chain has three lanes, as in "base/ledger", "base/contracts" and "base/transactions".
 func (c *Conn) Stats() workerpool.Stats { return c.pool.Stats() }
 
 // Close ends the requests that are sleeping, and lets those in the pool finish

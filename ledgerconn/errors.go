@@ -8,6 +8,8 @@ import (
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
 	"github.com/rpcrotor/rpcrotor/workerpool"
@@ -88,6 +90,9 @@ func asError(err error) *Error {
 	if e, ok := err.(*Error); ok { //nolint:errorlint // one that is wrapped has more to say
 		return e
 	}
+	if verdict, ok := err.(*txmgr.Verdict); ok { //nolint:errorlint // it only marks the error inside
+		return asError(verdict.Err)
+	}
 	return describe(codeOf(err), err)
 }
 
@@ -95,7 +100,13 @@ func codeOf(err error) Code {
 	switch _, gaveUp := errors.AsType[*rotation.Error](err); {
 	case is[*workerpool.PanicError](err):
 		return ErrPanic
-	case is[*workerpool.FullError](err):
+	case errors.Is(err, txmgr.ErrSigning):
+		return ErrSigning
+	case errors.Is(err, txmgr.ErrInvalid), errors.Is(err, fees.ErrBadQuote):
+		return ErrInvalid
+	case errors.Is(err, fees.ErrCeiling):
+		return ErrFeeCeiling
+	case is[*workerpool.FullError](err), errors.Is(err, txmgr.ErrBusy):
 		return ErrBusy
 	case errors.Is(err, workerpool.ErrClosed), errors.Is(err, provider.ErrClosed):
 		return ErrClosed

@@ -55,6 +55,10 @@ func (l *Ledger) Build(ctx context.Context, from common.Address, tx Tx) (*types.
 // The Pending is non-nil whenever the transaction may be mined: with a nil
 // error, and also with one whose outcome is Unknown. Wait on it then, and do
 // not send the payment again. Sends of one account leave one at a time, in nonce order.
+//
+// With a nil Pending you may send the payment again. If it was refused, and the endpoint
+// passed it on all the same, the next Send with the same To, Value and Data returns that
+// transaction and makes no other. That holds for an hour, and for this Conn only.
 func (l *Ledger) Send(ctx context.Context, from Account, tx Tx) (*Pending, error) {
 	content, err := tx.content()
 	if err != nil {
@@ -75,11 +79,7 @@ func (l *Ledger) Track(tx *types.Transaction) (*Pending, error) {
 	if err != nil {
 		return nil, err
 	}
-	slot := account.Slot(tx.Nonce())
-	if !slot.Has(tx) {
-		slot = account.Hold(tx.Nonce(), tx)
-	}
-	return &Pending{l.dispatcher, slot, tx}, nil
+	return &Pending{l.chain, account, account.Track(tx), tx}, nil
 }
 
 // Sent is what became of one transaction of SendAll.

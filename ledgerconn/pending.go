@@ -9,15 +9,16 @@ import (
 	"github.com/ethereum/go-ethereum/core/types"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/track"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
 // Pending is a transaction that may be mined. It is safe for concurrent use.
 // Nothing is ever sent again for it unless the caller asks.
 type Pending struct {
-	d    dispatcher
-	slot *track.Slot
-	tx   *types.Transaction
+	chain   *chain
+	account *txmgr.Account
+	payment *txmgr.Payment
+	tx      *types.Transaction
 }
 
 // Tx returns the signed transaction.
@@ -31,55 +32,35 @@ func (p *Pending) Hash() common.Hash { return p.tx.Hash() }
 // [ErrNotMined] after at least 49.5 minutes, and at most 79.5.
 //
 // A transaction that reverted gives its receipt and [ErrReverted]. One whose
-// nonce went to something else gives [ErrReplaced]. If it, or an earlier one of
-// the account, has been dropped, the error is [ErrGap]: close the gap, and Wait again.
+// nonce a block shows to have gone to something else gives [ErrReplaced]. If it, or an
+// earlier one of the account, has been dropped, the error is [ErrGap]: close the gap, and Wait again.
 func (p *Pending) Wait(ctx context.Context, opts ...WaitOption) (*types.Receipt, error) {
-	return p.d.wait(ctx, p.tx.Hash(), p, opts)
+	return p.chain.transactions().wait(ctx, p.tx.Hash(), p, opts)
 }
 
-// Resend sends the same signed bytes again, which cannot pay twice.
+// Resend sends the same signed bytes again, which cannot pay twice, to another endpoint if there is one.
 // Its outcome is that of this send alone: the transaction stays pending whatever it is.
 func (p *Pending) Resend(ctx context.Context) error {
-	_, err := p.d.sendSigned(ctx, p.tx)
+	_, err := p.chain.sendSigned(ctx, p.tx)
 	return err
 }
 
 // SpeedUp sends the same transaction with fees high enough to replace it.
 // Only one of the two can be mined, and Wait on either returns its receipt.
 func (p *Pending) SpeedUp(ctx context.Context, signer bind.SignerFn) (*Pending, error) {
-	return p.d.replace(ctx, p.slot.Account, p.slot.Nonce, signer, fees.ContentOf(p.tx))
+	sent, err := p.account.Replace(p.chain.withoutQuorum(ctx), p.tx.Nonce(), fees.ContentOf(p.tx), p.account.Signer(signer))
+	return p.chain.conclude(p.account, sent, err)
 }
 
 // Cancel races the transaction with an empty one to its own sender. Wait on
 // the result: it fails with [ErrReplaced] if the original won.
 func (p *Pending) Cancel(ctx context.Context, signer bind.SignerFn) (*Pending, error) {
-	return p.d.cancel(ctx, p.slot.Account, p.slot.Nonce, signer)
+	return p.chain.cancel(ctx, p.account, p.tx.Nonce(), signer)
 }
 
-func (d dispatcher) cancel(ctx context.Context, account *track.Account, nonce uint64, signer bind.SignerFn) (*Pending, error) {
-	return d.replace(ctx, account, nonce, signer, fees.Content{To: &account.Address})
-}
-
-func (d dispatcher) replace(ctx context.Context, account *track.Account, nonce uint64, signer bind.SignerFn, content fees.Content) (*Pending, error) {
-	return d.inTurn(ctx, account, func() (*types.Transaction, error) {
-		rivals, _ := account.Slot(nonce).Variants()
-		content, least, err := content.Replacing(rivals)
-		if err != nil {
-			return nil, describe(ErrInvalid, err)
-		}
-		tx, err := read(ctx, d, func(ctx context.Context) (draft, error) {
-			if mined, err := d.client.NonceAt(ctx, account.Address, nil); err != nil {
-				return draft{}, err
-			} else if mined > nonce {
-				return draft{}, invalid("nonce %d of %s is already mined: Wait tells by which transaction", nonce, account.Address)
-			}
-			return d.draft(ctx, account.Address, content, least)
-		})
-		if err != nil {
-			return nil, err
-		}
-		return d.sign(ctx, account.Address, signer, tx.chain, tx.with(nonce))
-	})
+func (c *chain) cancel(ctx context.Context, account *txmgr.Account, nonce uint64, signer bind.SignerFn) (*Pending, error) {
+	sent, err := account.Cancel(c.withoutQuorum(ctx), nonce, account.Signer(signer))
+	return c.conclude(account, sent, err)
 }
 
 // Gap is a nonce that the chain is waiting for, and that no endpoint has a
@@ -93,9 +74,22 @@ type Gap struct {
 	// Later holds those among the next 128 that were dropped as well.
 	Later []*Pending
 
-	d       dispatcher
-	account *track.Account
+	chain   *chain
+	account *txmgr.Account
 	foundAt time.Time
+}
+
+func (c *chain) newGap(account *txmgr.Account, found *txmgr.Gap) *Gap {
+	g := &Gap{Account: account.Address(), Nonce: found.Nonce, chain: c, account: account, foundAt: found.FoundAt}
+	for i, dropped := range found.Dropped {
+		p := &Pending{c, account, dropped.Payment, dropped.Tx}
+		if i == 0 {
+			g.Dropped = p
+		} else {
+			g.Later = append(g.Later, p)
+		}
+	}
+	return g
 }
 
 // Resend sends the bytes of Dropped and then of Later again, and stops at the first error. Many
@@ -105,13 +99,8 @@ func (g *Gap) Resend(ctx context.Context) error {
 		return unsent(invalid("nonce %d of %s was not sent through this Conn: close it with Cancel", g.Nonce, g.Account))
 	}
 	for _, p := range append([]*Pending{g.Dropped}, g.Later...) {
-		_, err := g.d.inTurn(ctx, g.account, func() (*types.Transaction, error) {
-			if _, sentAt := p.slot.Variants(); !sentAt.Before(g.foundAt) {
-				return nil, nil
-			}
-			return p.tx, nil
-		})
-		if err != nil {
+		sent, err := g.account.SendSignedUnlessSentSince(g.chain.withoutQuorum(ctx), p.tx, g.foundAt)
+		if _, err := g.chain.conclude(g.account, sent, err); err != nil {
 			return err
 		}
 	}
@@ -120,5 +109,5 @@ func (g *Gap) Resend(ctx context.Context) error {
 
 // Cancel fills the gap with an empty transaction.
 func (g *Gap) Cancel(ctx context.Context, signer bind.SignerFn) (*Pending, error) {
-	return g.d.cancel(ctx, g.account, g.Nonce, signer)
+	return g.chain.cancel(ctx, g.account, g.Nonce, signer)
 }

@@ -16,7 +16,7 @@ const maxSleep = time.Minute
 type schedule struct {
 	attempts int
 	step     time.Duration
-	timeout  time.Duration // of one attempt, with its wait for a worker; 0 leaves that to the provider and the pool
+	timeout  time.Duration // of one attempt; 0 leaves that to the provider and the pool
 	again    func(error) bool
 	// wake, if set, brings a try forward, without using an attempt or moving the next.
 	wake <-chan struct{}
@@ -24,38 +24,39 @@ type schedule struct {
 	needed func() bool
 }
 
-// retry runs each attempt as a task, and sleeps outside the pool, so that a
-// request that is waiting holds no worker. It returns the last attempt's result.
-func retry[T any](ctx context.Context, d dispatcher, s schedule, task func(context.Context) (T, error)) (result T, err error) {
+// retry sleeps between attempts, and so must run outside the pool. It returns the last attempt's result.
+func retry[T any](ctx context.Context, c *chain, s schedule, try func(context.Context) (T, error)) (result T, err error) {
 	over := func() bool { return err == nil || ctx.Err() != nil || !s.again(err) }
 	for attempt := 1; ; attempt++ {
 		if attempt == 1 || attempt == s.attempts || s.needed == nil || s.needed() {
-			result, err = runTask(ctx, d.lane, s.timeout, task)
+			result, err = within(ctx, s.timeout, try)
 		}
 		if over() || attempt >= s.attempts {
 			return result, err
 		}
 		next := time.Now().Add(min(min(s.step, maxSleep)*time.Duration(attempt), maxSleep))
 		for {
-			if woken, ended := d.sleep(ctx, next, s.wake); ended != nil {
+			if woken, ended := c.sleep(ctx, next, s.wake); ended != nil {
 				return result, ended
 			} else if !woken {
 				break
 			}
-			if result, err = runTask(ctx, d.lane, max(min(s.timeout, time.Until(next)), 1), task); over() {
+			result, err = within(ctx, max(min(s.timeout, time.Until(next)), 1), try)
+			if over() {
 				return result, err
 			}
 		}
 	}
 }
 
-func runTask[T any](ctx context.Context, lane *workerpool.Lane, timeout time.Duration, task func(context.Context) (T, error)) (T, error) {
+// within runs f with a timeout, unless that is 0.
+func within[T any](ctx context.Context, timeout time.Duration, f func(context.Context) (T, error)) (T, error) {
 	if timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	return workerpool.Do(ctx, lane, task)
+	return f(ctx)
 }
 
 func (c *chain) sleep(ctx context.Context, until time.Time, wake <-chan struct{}) (woken bool, err error) {
@@ -77,10 +78,11 @@ func (c *chain) sleep(ctx context.Context, until time.Time, wake <-chan struct{}
 	}
 }
 
-// read runs a task that only reads. The provider has already tried every
-// endpoint, so this is only a backstop for when it gave up.
+// read runs a task that only reads, on a worker. The provider has already tried
+// every endpoint, so by default a task that it gave up on is not tried again.
 func read[T any](ctx context.Context, d dispatcher, task func(context.Context) (T, error)) (T, error) {
-	result, err := retry(ctx, d, schedule{attempts: d.cfg.ReadAttempts, step: d.cfg.RetryTimeout, again: gaveUp}, task)
+	s := schedule{attempts: d.cfg.ReadAttempts, step: d.cfg.RetryTimeout, again: gaveUp}
+	result, err := retry(ctx, d.chain, s, func(ctx context.Context) (T, error) { return workerpool.Do(ctx, d.lane, task) })
 	return result, d.explain(err)
 }
 

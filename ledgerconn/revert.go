@@ -16,6 +16,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/rotation"
+	"github.com/rpcrotor/rpcrotor/workerpool"
 )
 
 // Revert is a contract's reason for reverting.
@@ -87,7 +88,9 @@ func (c *chain) explain(err error) error {
 func (d dispatcher) revertOf(ctx context.Context, receipt *types.Receipt) error {
 	e := newError(ErrReverted, "transaction %s reverted", receipt.TxHash)
 	e.Class = rotation.Answer
-	_, err := runTask(ctx, d.lane, d.cfg.AttemptTimeout, func(ctx context.Context) (struct{}, error) {
+	ctx, cancel := context.WithTimeout(ctx, d.cfg.AttemptTimeout)
+	defer cancel()
+	_, err := workerpool.Do(ctx, d.lane, func(ctx context.Context) (struct{}, error) {
 		var tx struct {
 			From  common.Address
 			To    *common.Address

@@ -159,7 +159,7 @@ func TestNonceIsFreedOnlyWhenNoSendOfItCanBeMined(t *testing.T) {
 			{fakenode.Cut, provider.Unknown, 9},
 		} {
 			s.on(sendRaw, step.reply)
-			p, err := s.Ledger.Send(t.Context(), payer, payment)
+			p, err := s.Ledger.Send(t.Context(), payer, ledgerconn.Tx{To: someone, Value: big.NewInt(int64(i))})
 			expect.Equal(t, fmt.Sprint("outcome ", i), provider.OutcomeOf(err), step.outcome)
 			expect.Equal(t, "something to wait on", p != nil, step.outcome != provider.Rejected)
 			expect.Equal(t, "next nonce", next(), step.next)
@@ -254,16 +254,18 @@ func TestFees(t *testing.T) {
 		history fakenode.Script
 		want    string // type, tip and cap in gwei, or the error's code
 	}{
-		"median tip":           {want: "2 2 22"},
-		"empty blocks":         {history: feeHistory(10, 0, 0), want: "2 3 23"},
-		"no base fee":          {history: feeHistory(0), want: "0 7 7"},
-		"minimum tip":          {cfg: ledgerconn.ChainConfig{MinTip: 5 * ledgerconn.GWei}, want: "2 5 25"},
-		"ceiling trims":        {cfg: ledgerconn.ChainConfig{MaxFee: 15 * ledgerconn.GWei}, want: "2 2 15"},
-		"ceiling refuses":      {cfg: ledgerconn.ChainConfig{MaxFee: 11 * ledgerconn.GWei}, want: "fee_ceiling"},
-		"an endpoint's absurd": {history: feeHistory(10, 1e6), want: "fee_ceiling"},
-		"oracle":               {cfg: ledgerconn.ChainConfig{Oracle: oracle(gwei(1), gwei(4))}, want: "2 4 6"},
-		"legacy oracle":        {cfg: ledgerconn.ChainConfig{Oracle: oracle(nil, gwei(4))}, want: "0 4 4"},
-		"broken oracle":        {cfg: ledgerconn.ChainConfig{Oracle: oracle(nil, nil)}, want: "invalid"},
+		"median tip":              {want: "2 2 22"},
+		"empty blocks":            {history: feeHistory(10, 0, 0), want: "2 3 23"},
+		"no base fee":             {history: feeHistory(0), want: "0 7 7"},
+		"minimum tip":             {cfg: ledgerconn.ChainConfig{MinTip: 5 * ledgerconn.GWei}, want: "2 5 25"},
+		"ceiling trims":           {cfg: ledgerconn.ChainConfig{MaxFee: 15 * ledgerconn.GWei}, want: "2 2 15"},
+		"ceiling refuses":         {cfg: ledgerconn.ChainConfig{MaxFee: 11 * ledgerconn.GWei}, want: "fee_ceiling"},
+		"an endpoint's absurd":    {history: feeHistory(10, 1e6, 1e6, 1e6), want: "fee_ceiling"},
+		"one outlier":             {history: feeHistory(10, 0, 3000, 0), want: "2 3 23"},
+		"an outlier among others": {history: feeHistory(10, 1, 3000, 1), want: "2 1 21"},
+		"oracle":                  {cfg: ledgerconn.ChainConfig{Oracle: oracle(gwei(1), gwei(4))}, want: "2 4 6"},
+		"legacy oracle":           {cfg: ledgerconn.ChainConfig{Oracle: oracle(nil, gwei(4))}, want: "0 4 4"},
+		"broken oracle":           {cfg: ledgerconn.ChainConfig{Oracle: oracle(nil, nil)}, want: "invalid"},
 	} {
 		inBubble(t, 1, tc.cfg, func(t *testing.T, s scripted) {
 			s.on("eth_gasPrice", fakenode.Result(fmt.Sprintf(`"%#x"`, gwei(7))))

@@ -1,18 +1,19 @@
 package ledgerconn
 
 import (
-	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
+	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
 	"github.com/rpcrotor/rpcrotor/workerpool"
 )
@@ -37,7 +38,8 @@ type waiting struct {
 	hash          common.Hash
 	pending       *Pending // nil if only the hash is known
 	watch         watch
-	confirmedAt   uint64 // the block that will confirm the receipt which the last poll found
+	confirmedAt   uint64             // the block that will confirm the receipt which the last poll found
+	mined         *types.Transaction // the transaction of that receipt, if there is a Pending
 }
 
 var (
@@ -49,7 +51,8 @@ func (d dispatcher) wait(ctx context.Context, hash common.Hash, p *Pending, opts
 	w := &waiting{dispatcher: d, confirmations: 1, hash: hash, pending: p}
 	w.watch = watch{wake: make(chan struct{}, 1), hashes: w.hashes}
 	if p != nil {
-		w.watch.account, w.watch.nonce = p.slot.Account.Address, p.slot.Nonce
+		w.watch.account, w.watch.nonce = p.account.Address(), p.tx.Nonce()
+		defer p.account.Watch(p.payment)()
 	}
 	w.schedule = schedule{
 		attempts: d.cfg.RetryAttempts, step: d.cfg.RetryTimeout, timeout: d.cfg.AttemptTimeout, again: worthAnotherPoll,
@@ -63,13 +66,10 @@ func (d dispatcher) wait(ctx context.Context, hash common.Hash, p *Pending, opts
 	}
 	d.watcher.add(&w.watch)
 	defer d.watcher.remove(&w.watch)
-	receipt, err := retry(ctx, d, w.schedule, w.poll)
+	receipt, err := retry(ctx, d.chain, w.schedule, w.poll)
 	switch {
 	case err == nil:
-		if p := w.pending; p != nil && p.slot.Account.Crowded() { // for a caller who tracks, and never sends
-			p.slot.Account.Mined(p.slot.Nonce + 1)
-		}
-		return receipt, w.judge(ctx, receipt)
+		return receipt.Receipt, w.judge(ctx, receipt)
 	case ctx.Err() != nil:
 		return nil, newError(ErrCanceled, "waiting for transaction %s: %w", hash, ctx.Err())
 	case worthAnotherPoll(err):
@@ -80,104 +80,101 @@ func (d dispatcher) wait(ctx context.Context, hash common.Hash, p *Pending, opts
 
 // worthAnotherPoll leaves out answers and bugs. An error that no rule knows is neither.
 func worthAnotherPoll(err error) bool {
-	if _, decided := err.(*Error); decided { //nolint:errorlint // poll returns its verdicts bare
+	if errors.Is(err, ErrReplaced) || errors.Is(err, ErrGap) {
 		return false
 	}
 	return errors.Is(err, errNoReceipt) || errors.Is(err, errUnconfirmed) || gaveUp(err) || is[*workerpool.FullError](err) ||
-		errors.Is(err, context.DeadlineExceeded) || asError(err).Class == rotation.Unrecognized
+		is[*provider.QuorumError](err) || errors.Is(err, context.DeadlineExceeded) || asError(err).Class == rotation.Unrecognized
 }
 
-func (w *waiting) poll(ctx context.Context) (*types.Receipt, error) {
+func (w *waiting) poll(ctx context.Context) (*txmgr.Receipt, error) {
 	covers := len(w.hashes())
 	w.confirmedAt = 0
-	receipt, err := w.look(ctx)
+	receipt, err := w.find(ctx)
+	if err == nil {
+		err = w.confirm(ctx, receipt)
+	}
 	if err != nil && worthAnotherPoll(err) {
 		w.watcher.polled(&w.watch, errors.Is(err, errNoReceipt) || w.confirmedAt > 0, covers, w.confirmedAt)
 	}
 	return receipt, err
 }
 
-func (w *waiting) look(ctx context.Context) (*types.Receipt, error) {
-	receipt, err := w.find(ctx)
-	if errors.Is(err, errNoReceipt) && w.pending != nil {
-		return nil, w.diagnose(ctx)
-	} else if err != nil {
-		return nil, err
-	}
-	return receipt, w.confirm(ctx, receipt)
-}
-
-// hashes lists what may be mined for the wait, the last sent first.
+// hashes lists what may be mined for the wait.
 func (w *waiting) hashes() []common.Hash {
 	if w.pending == nil {
 		return []common.Hash{w.hash}
 	}
-	variants, _ := w.pending.slot.Variants()
-	hashes := make([]common.Hash, 0, len(variants))
-	for _, tx := range slices.Backward(variants) {
-		hashes = append(hashes, tx.Hash())
-	}
-	return hashes
+	return w.pending.account.Hashes(w.pending.payment)
 }
 
-// find returns the receipt of whichever variant has one.
-func (w *waiting) find(ctx context.Context) (*types.Receipt, error) {
-	for _, hash := range w.hashes() {
-		switch receipt, err := w.client.TransactionReceipt(ctx, hash); {
-		case err == nil && receipt.TxHash == hash:
-			return receipt, nil
-		case err != nil && !errors.Is(err, ethereum.NotFound):
-			return nil, err
+// find returns a receipt in a canonical block, or says why there is none.
+func (w *waiting) find(ctx context.Context) (*txmgr.Receipt, error) {
+	p := w.pending
+	if p == nil {
+		receipt, err := txmgr.FindReceipt(ctx, backend{w.dispatcher}, w.hash)
+		if receipt == nil && err == nil {
+			err = errNoReceipt
 		}
+		return receipt, err
 	}
-	return nil, errNoReceipt
+	progress, err := p.account.Check(ctx, w.withoutQuorum(ctx), p.payment)
+	if err != nil || progress.Receipt != nil {
+		w.mined = progress.Mined
+		return progress.Receipt, err
+	}
+	w.watcher.used(p.account.Address(), progress.Count)
+	return nil, w.whyNoReceipt(progress)
 }
 
-// confirm makes sure that the receipt's block is sealed, deep enough, and still on the chain.
-func (w *waiting) confirm(ctx context.Context, receipt *types.Receipt) error {
-	if receipt.BlockHash == (common.Hash{}) || receipt.BlockNumber == nil {
-		return errUnconfirmed
+func (w *waiting) whyNoReceipt(progress txmgr.Progress) error {
+	p, used := w.pending, progress.Inclusion
+	from := p.account.Address()
+	switch {
+	case progress.Gap != nil:
+		e := newError(ErrGap, "transaction %s waits for nonce %d of %s, which no endpoint has a transaction for: resend, speed up or cancel that one", w.hash, progress.Gap.Nonce, from)
+		e.Gap = w.newGap(p.account, progress.Gap)
+		return e
+	case used.Result == txmgr.Displaced && progress.Final:
+		return newError(ErrReplaced, "transaction %s was replaced: %s, from elsewhere, used nonce %d of %s", w.hash, used.Hash, p.tx.Nonce(), from)
+	case used.Result == txmgr.Displaced:
+		return fmt.Errorf("%w: %s used its nonce in block %d, which is not final", errUnconfirmed, used.Hash, used.Block)
+	case used.Result != "":
+		return fmt.Errorf("%w: %s is in block %d, so do not send it again, and no endpoint has its receipt", errUnconfirmed, used.Hash, used.Block)
+	case progress.Searching:
+		return fmt.Errorf("%w: its nonce is used, by a transaction that has not been found", errUnconfirmed)
 	}
-	if w.confirmations > 1 {
-		head, err := w.client.BlockNumber(ctx)
-		if err != nil {
-			return err
-		}
-		if block := receipt.BlockNumber.Uint64(); head < block || head-block < w.confirmations-1 {
-			w.confirmedAt = block + min(w.confirmations-1, math.MaxInt64)
-			return errUnconfirmed
-		}
+	return errNoReceipt
+}
+
+// confirm makes sure that the receipt's block is deep enough, and still on the chain after that.
+func (w *waiting) confirm(ctx context.Context, receipt *txmgr.Receipt) error {
+	if w.confirmations == 1 {
+		return nil
 	}
-	// Last, so that a reorg after the count is seen. The node's own hash is
-	// used, as go-ethereum computes a wrong one where headers have other fields.
-	var block struct{ Hash common.Hash }
-	if err := w.client.CallContext(ctx, &block, "eth_getBlockByNumber", (*hexutil.Big)(receipt.BlockNumber), false); err != nil {
+	chain, block := backend{w.dispatcher}, receipt.BlockNumber.Uint64()
+	head, err := chain.Head(ctx)
+	if err != nil {
 		return err
 	}
-	if block.Hash != receipt.BlockHash {
+	if head < block || head-block < w.confirmations-1 {
+		w.confirmedAt = block + min(w.confirmations-1, math.MaxInt64)
 		return errUnconfirmed
 	}
-	return nil
+	header, err := chain.Header(ctx, block)
+	if errors.Is(err, ethereum.NotFound) || err == nil && header.Hash != receipt.BlockHash {
+		return errUnconfirmed
+	}
+	return err
 }
 
 // judge returns an error unless the receipt is of what the caller meant, and of a success.
-func (w *waiting) judge(ctx context.Context, receipt *types.Receipt) error {
-	if w.pending != nil {
-		variants, _ := w.pending.slot.Variants()
-		mined := variants[slices.IndexFunc(variants, func(tx *types.Transaction) bool { return tx.Hash() == receipt.TxHash })]
-		if !sameEffect(mined, w.pending.tx) {
-			return newError(ErrReplaced, "transaction %s was replaced by %s, which does something else", w.hash, receipt.TxHash)
-		}
+func (w *waiting) judge(ctx context.Context, receipt *txmgr.Receipt) error {
+	if w.pending != nil && !fees.ContentOf(w.mined).SameEffect(fees.ContentOf(w.pending.tx)) {
+		return newError(ErrReplaced, "transaction %s was replaced by %s, which does something else", w.hash, receipt.TxHash)
 	}
-	// Receipts from before status codes have a state root in its place.
-	if receipt.Status == types.ReceiptStatusFailed && len(receipt.PostState) == 0 {
-		return w.revertOf(ctx, receipt)
+	if receipt.Failed {
+		return w.revertOf(ctx, receipt.Receipt)
 	}
 	return nil
-}
-
-func sameEffect(a, b *types.Transaction) bool {
-	sameTarget := a.To() == nil && b.To() == nil || a.To() != nil && b.To() != nil && *a.To() == *b.To()
-	return sameTarget && a.Value().Cmp(b.Value()) == 0 && bytes.Equal(a.Data(), b.Data()) &&
-		slices.Equal(a.SetCodeAuthorizations(), b.SetCodeAuthorizations())
 }

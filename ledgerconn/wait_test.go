@@ -56,12 +56,12 @@ func TestDocumentedWorstCases(t *testing.T) {
 		synctest.Wait()
 		start := time.Now()
 		_, err := s.Ledger.Balance(t.Context(), someone)
-		expect.Equal(t, "a read", time.Since(start), 63*time.Second)
+		expect.Equal(t, "a read", time.Since(start), 30*time.Second)
 		expect.Equal(t, "its class", detailsOf(t, err).Class, rotation.Connection)
 
 		start = time.Now()
 		_, err = s.Ledger.Send(t.Context(), payer, payment)
-		expect.Equal(t, "a send", time.Since(start), 63*time.Second)
+		expect.Equal(t, "a send", time.Since(start), 30*time.Second)
 		expect.Equal(t, "its outcome", provider.OutcomeOf(err), provider.NotSent)
 
 		start = time.Now()
@@ -71,8 +71,19 @@ func TestDocumentedWorstCases(t *testing.T) {
 	})
 }
 
+func TestByDefaultAReadHasOnlyTheProvidersBudget(t *testing.T) {
+	for retries, want := range map[int]int{0: 1, 6: 3} {
+		inBubble(t, 1, ledgerconn.ChainConfig{MaxRetries: &retries}, func(t *testing.T, s scripted) {
+			s.on("eth_getBalance", fakenode.Body(503, ""))
+			_, err := s.Ledger.Balance(t.Context(), someone)
+			expect.Is(t, err, ledgerconn.ErrRPC)
+			expect.Equal(t, fmt.Sprint("requests with max_retries ", retries), s.Nodes[0].Calls("eth_getBalance"), want)
+		})
+	}
+}
+
 func TestOnlyReadsThatTheProviderGaveUpOnAreRetried(t *testing.T) {
-	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+	inBubble(t, 1, ledgerconn.ChainConfig{ReadAttempts: 2}, func(t *testing.T, s scripted) {
 		for method, tc := range map[string]struct {
 			reply fakenode.Script
 			want  int
@@ -135,13 +146,15 @@ func TestReorgRestartsTheCount(t *testing.T) {
 	expect.Equal(t, "a later block", second.BlockNumber.Cmp(first.BlockNumber), 1)
 }
 
-func TestNonceUsedFromElsewhereEndsTheWait(t *testing.T) {
+// A count above the nonce and no receipt is also what a pruned index shows of a transaction that was mined.
+func TestAUsedNonceWithoutAReceiptIsNoProof(t *testing.T) {
 	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
 		s.on(sendRaw, fakenode.Error(-32000, "nonce too low"))
 		p, _ := s.Ledger.Send(t.Context(), payer, payment)
 		s.on("eth_getTransactionCount", fakenode.Result(`"0x6"`))
 		_, err := p.Wait(t.Context())
-		expect.Is(t, err, ledgerconn.ErrReplaced)
+		expect.Is(t, err, ledgerconn.ErrNotMined)
+		expect.Says(t, err, "its nonce is used")
 	})
 }
 

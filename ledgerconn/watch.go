@@ -18,10 +18,12 @@ type watcher struct {
 
 	mu      sync.Mutex
 	watches map[*watch]struct{}
-	stop    context.CancelFunc // nil unless it is running
-	live    bool               // it has seen every block's transactions since it woke all waits
-	pace    time.Duration
-	recent  []map[common.Hash]bool // the transactions of the last few blocks
+	// subscribers are woken at every block.
+	subscribers map[chan<- struct{}]struct{}
+	stop        context.CancelFunc // nil unless it is running
+	live        bool               // it has seen every block's transactions since it woke all waits
+	pace        time.Duration
+	recent      []map[common.Hash]bool // the transactions of the last few blocks
 	// polledAt is when a wait of each account last polled without cause, which is how gaps are found.
 	polledAt map[common.Address]time.Time
 }
@@ -41,12 +43,32 @@ type watch struct {
 	polledAt time.Time
 }
 
+// init makes the maps, which are dropped whenever the watcher stops. The caller holds mu.
+func (w *watcher) init() {
+	if w.watches == nil {
+		w.watches, w.subscribers, w.polledAt = map[*watch]struct{}{}, map[chan<- struct{}]struct{}{}, map[common.Address]time.Time{}
+	}
+}
+
+// subscribe signals at every block, until stop is called.
+func (w *watcher) subscribe(wake chan<- struct{}) (stop func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.init()
+	w.subscribers[wake] = struct{}{}
+	w.start()
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.subscribers, wake)
+		w.stopIfUnused()
+	}
+}
+
 func (w *watcher) add(x *watch) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.watches == nil {
-		w.watches, w.polledAt = map[*watch]struct{}{}, map[common.Address]time.Time{}
-	}
+	w.init()
 	w.watches[x] = struct{}{}
 	for _, mined := range w.recent {
 		x.lookIn(mined)
@@ -61,8 +83,12 @@ func (x *watch) lookIn(mined map[common.Hash]bool) {
 
 func (x *watch) rouse() {
 	x.settled = false
+	signal(x.wake)
+}
+
+func signal(wake chan<- struct{}) {
 	select {
-	case x.wake <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }
@@ -70,7 +96,13 @@ func (x *watch) rouse() {
 func (w *watcher) remove(x *watch) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if delete(w.watches, x); len(w.watches) > 0 {
+	delete(w.watches, x)
+	w.stopIfUnused()
+}
+
+// stopIfUnused stops following blocks when nobody is left to wake. The caller holds mu.
+func (w *watcher) stopIfUnused() {
+	if len(w.watches)+len(w.subscribers) > 0 {
 		return
 	}
 	if w.stop != nil {
@@ -87,6 +119,11 @@ func (w *watcher) polled(x *watch, sound bool, covers int, dueAt uint64) {
 		x.sighted, x.heat = false, 0
 	}
 	x.settled, x.covers, x.dueAt, x.polledAt = sound && !x.sighted, covers, dueAt, time.Now()
+	w.start()
+}
+
+// start begins to follow blocks, unless that is under way. The caller holds mu.
+func (w *watcher) start() {
 	if w.stop == nil {
 		var ctx context.Context
 		ctx, w.stop = context.WithCancel(w.chain.closing)
@@ -154,8 +191,12 @@ func (w *watcher) saw(ctx context.Context, block provider.BlockSummary) bool {
 	if ctx.Err() != nil { // another run may have taken over
 		return false
 	}
+	for wake := range w.subscribers {
+		signal(wake)
+	}
 	blind := !w.live
-	if w.live, w.pace = block.Transactions != nil, pace; !w.live {
+	w.live, w.pace = block.Transactions != nil, pace
+	if !w.live {
 		return false
 	}
 	for account, at := range w.polledAt {

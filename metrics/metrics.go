@@ -10,7 +10,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
-	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
 	"github.com/rpcrotor/rpcrotor/workerpool"
@@ -24,7 +23,7 @@ type Collector struct {
 	mu      sync.Mutex
 	clients map[string]*provider.RPC
 	pool    func() workerpool.Stats
-	outbox  *outbox.Outbox
+	outbox  Outbox
 	tried   sync.Map // [2]string{chain, endpoint}
 }
 
@@ -83,8 +82,13 @@ func (c *Collector) WatchPool(stats func() workerpool.Stats) {
 	c.pool = stats
 }
 
+// Outbox is what a Collector reads of an *outbox.Outbox. It is an interface so that this package links no database.
+type Outbox interface {
+	Depths() map[string]map[string]int
+}
+
 // WatchOutbox reports an outbox's depth.
-func (c *Collector) WatchOutbox(box *outbox.Outbox) {
+func (c *Collector) WatchOutbox(box Outbox) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.outbox = box
@@ -105,7 +109,7 @@ var (
 	state   = gauge("endpoint_state", "1 for the state that an endpoint is in.", "chain", "endpoint", "state")
 	lag     = gauge("endpoint_lag_blocks", "How far an endpoint was behind the head when it was last heard.", "chain", "endpoint")
 	tasks   = gauge("pool_tasks", "Tasks that are running or queued.", "lane", "state")
-	entries = gauge("outbox_entries", "Entries that are queued or in flight.", "chain", "state")
+	entries = gauge("outbox_entries", "Entries that are queued or in flight. The held are among the queued.", "chain", "state")
 )
 
 func (c *Collector) vectors() []prometheus.Collector {
@@ -153,9 +157,10 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	if box != nil {
-		for _, s := range box.Status() {
-			set(entries, float64(s.Queued), s.Chain, "queued")
-			set(entries, float64(s.InFlight), s.Chain, "in_flight")
+		for chain, depths := range box.Depths() {
+			for state, depth := range depths {
+				set(entries, float64(depth), chain, state)
+			}
 		}
 	}
 	for _, v := range c.vectors() {

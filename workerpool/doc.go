@@ -7,5 +7,6 @@
 //
 // A free worker goes to the waiting lane that has the fewest. Half of the
 // workers are divided among the lanes as reserves that other lanes cannot
-// take, so lanes whose tasks are stuck cannot starve one that is not.
+// take, so lanes whose tasks are stuck cannot starve one that is not. Where
+// there are more lanes than reserves, [Lane.SetStalled] frees the workers of one that is stuck.
 package workerpool

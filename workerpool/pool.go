@@ -33,7 +33,7 @@ type Pool struct {
 
 	mu      sync.Mutex
 	lanes   []*Lane
-	running int
+	running int // tasks, those of stalled lanes included
 	closed  bool
 }
 
@@ -43,8 +43,9 @@ type Lane struct {
 	room *semaphore.Weighted // places in the queue
 
 	// Guarded by Pool.mu.
-	queue list.List // of *waiter
-	stats LaneStats
+	queue   list.List // of *waiter
+	stats   LaneStats
+	stalled bool
 }
 
 type waiter struct {
@@ -89,7 +90,8 @@ func (p *Pool) Lane(name string) *Lane {
 func (p *Pool) Close(ctx context.Context) error {
 	p.mu.Lock()
 	if !p.closed {
-		if p.closed = true; p.running == 0 {
+		p.closed = true
+		if p.running == 0 {
 			close(p.drained)
 		}
 	}
@@ -106,16 +108,33 @@ func (p *Pool) Close(ctx context.Context) error {
 	return nil
 }
 
-// mayStart reports whether l can take a worker now. The caller holds mu.
+// SetStalled says whether the lane's tasks are only waiting for something that is down.
+// While they are, they hold no worker, and the lane runs at most Workers of them.
+func (l *Lane) SetStalled(stalled bool) {
+	l.pool.mu.Lock()
+	defer l.pool.mu.Unlock()
+	l.stalled = stalled
+	l.pool.grant()
+}
+
+// mayStart reports whether l can start a task now. The caller holds mu.
 func (p *Pool) mayStart(l *Lane) bool {
-	free := p.cfg.Workers - p.running
+	if l.stalled {
+		return l.stats.Running < p.cfg.Workers
+	}
 	reserve := max(p.cfg.Workers/(2*len(p.lanes)), 1)
+	if l.stats.Running < reserve && p.running < p.cfg.Workers {
+		return true
+	}
+	free, kept := p.cfg.Workers, 0
+	for _, other := range p.lanes {
+		if !other.stalled {
+			free -= other.stats.Running
+			kept += max(reserve-other.stats.Running, 0)
+		}
+	}
 	if l.stats.Running < reserve {
 		return free > 0
-	}
-	kept := 0
-	for _, other := range p.lanes {
-		kept += max(reserve-other.stats.Running, 0)
 	}
 	return free > min(kept, p.cfg.Workers/2)
 }
@@ -133,14 +152,19 @@ func (p *Pool) release(l *Lane) {
 	defer p.mu.Unlock()
 	p.running--
 	l.stats.Running--
+	p.grant()
+	if p.closed && p.running == 0 {
+		close(p.drained)
+	}
+}
+
+// grant starts the waiting tasks that may start. The caller holds mu.
+func (p *Pool) grant() {
 	for next := p.neediest(); next != nil; next = p.neediest() {
 		w := next.queue.Remove(next.queue.Front()).(*waiter)
 		next.stats.Waited += time.Since(w.since)
 		p.start(next)
 		close(w.granted)
-	}
-	if p.closed && p.running == 0 {
-		close(p.drained)
 	}
 }
 

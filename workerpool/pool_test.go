@@ -185,3 +185,26 @@ func TestWorkersAreNeverExceededOrLost(t *testing.T) {
 		}
 	})
 }
+
+func TestStalledLanesHoldNoWorker(t *testing.T) {
+	withPool(t, workerpool.Config{Workers: 4}, func(t *testing.T, pool *workerpool.Pool) {
+		sound, start := pool.Lane("sound"), time.Now()
+		for i := range 10 {
+			dead := pool.Lane(fmt.Sprint("dead ", i))
+			fill(t.Context(), dead, 6, time.Hour)
+			dead.SetStalled(true)
+		}
+		synctest.Wait()
+		if s := pool.Stats(); s.Running != 10*4 || s.Queued != 10*2 {
+			t.Errorf("ten stalled lanes run %d tasks and queue %d, want four and two each", s.Running, s.Queued)
+		}
+		var tasks sync.WaitGroup
+		for range 4 {
+			tasks.Go(func() { _ = work(t.Context(), sound, time.Second) })
+		}
+		tasks.Wait()
+		if took := time.Since(start); took != time.Second {
+			t.Errorf("four tasks of a second took %v beside stalled lanes, want all four workers and 1s", took)
+		}
+	})
+}

@@ -127,7 +127,12 @@ func agent(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("payment %d is %s (%s): %w", i, e.State, e.Reason, err)
 		}
-		r.Sends[e.Hash] = e.Sends
+		for _, tx := range e.Transactions {
+			r.Sends[tx.Hash()] = e.Sends
+		}
+		if e.State != outbox.Mined {
+			return fmt.Errorf("payment %d ended as %s: %s", i, e.State, e.Reason)
+		}
 	}
 	if err := watcher.Wait(); err != nil {
 		return err

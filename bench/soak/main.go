@@ -116,6 +116,7 @@ func disturb(ctx context.Context, nodes *providertest.Chain) {
 		providertest.Down(), providertest.Hang(), providertest.Lag(), providertest.Stall(), providertest.RateLimit(), providertest.HTMLPage(),
 		providertest.LoseWriteReplies(), providertest.Slow(300 * time.Millisecond),
 		providertest.Sometimes(0.2, *seed, providertest.Reply(502, "no upstream for /?key="+secret)),
+		providertest.ForwardThenRefuse(), providertest.PruneIndex(), providertest.LoadBalance(*seed, nodes.Endpoints...),
 	}
 	ticker := time.NewTicker(blockTime)
 	defer ticker.Stop()

@@ -139,19 +139,3 @@ func tracing(f Failure, _ string) bool {
 func noRefusalStatus(f Failure, _ string) bool {
 	return !slices.Contains([]int{401, 402, 403, 413, 429}, f.Status)
 }
-
-var nonceTaken = words(`replacement`, `same nonce`, `had higher priority`, `nonce (is |was )?too low`, `nonce .{0,30}(already|been used)`, `old nonce`)
-
-// NonceTaken reports a refusal which says that another transaction has the nonce.
-func NonceTaken(message string) bool { return nonceTaken.MatchString(normalize(clip(message))) }
-
-var (
-	poolIsFull   = words(`pool is full`, `account limit exceeded`, `in flight transaction limit`)
-	ofNonceOrFee = words(`under ?priced`, `nonce`, `had higher priority`, `replacement`, `(fee|gas price|tip)\b.{0,40}(too low|less than|below)`)
-)
-
-// Passing reports a refusal that a later send need not meet, given whether that can have another nonce and fee.
-func Passing(message string, signedAfresh bool) bool {
-	text := normalize(clip(message))
-	return poolIsFull.MatchString(text) || signedAfresh && ofNonceOrFee.MatchString(text)
-}

@@ -30,8 +30,9 @@ type Config struct {
 	Logger zerolog.Logger
 }
 
-// ResendPolicy is asked whether an entry's saved bytes may go out again, once no
-// endpoint knows their hash and their nonce is still free. They cannot pay twice.
+// ResendPolicy is asked whether an entry's saved bytes may go out again, once no endpoint knows
+// their hash, or once blocks pass and the endpoint that took them is not getting them mined.
+// They cannot pay twice. Bytes that endpoints have only refused are sent again without asking.
 type ResendPolicy func(Entry) bool
 
 // ResendSameBytes always lets them.

@@ -58,6 +58,8 @@ func TestKillsLoseAndRepeatNothing(t *testing.T) {
 	faults := [][]providertest.Fault{
 		nil, {slow}, {slow}, {lossy}, {slow, lossy}, {providertest.Down()}, {providertest.RateLimit()}, {providertest.Lag()},
 		{providertest.Sometimes(0.3, *seed, onSends(502, ""))},
+		{providertest.ForwardThenRefuse()}, {providertest.PruneIndex()}, {providertest.ForwardThenRefuse(), providertest.PruneIndex()},
+		{providertest.LoadBalance(*seed, r.nodes.Endpoints...)}, {providertest.LoadBalance(*seed+1, r.nodes.Endpoints...)},
 	}
 	acknowledged, caught := 0, map[outbox.State]int{}
 	for range *kills {

@@ -2,11 +2,16 @@ package outbox
 
 import (
 	"bytes"
+	"cmp"
 	"math/big"
+	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
 // Intent is a transaction that has yet to get its nonce and fees.
@@ -15,7 +20,8 @@ type Intent struct {
 	From, To common.Address
 	Value    *big.Int // in wei; nil means none
 	Data     []byte
-	Gas      uint64 // 0 means the estimate
+	// Gas, if 0, is estimated, and an intent with Data is refused unless there is a contract at To.
+	Gas uint64
 	// Expiry, if set, drops it if it has not been sent by then. It is not part
 	// of the content that a key stands for: the first that was given holds.
 	Expiry time.Time
@@ -30,25 +36,27 @@ func (i Intent) sameContent(o Intent) bool {
 //	         saved            a node has it           in a block
 //	Queued ---------> InDoubt <-----------> Pending <-------------> Mined, Reverted
 //	  |    <---------    |    none has it      |       a reorg
-//	  |    it stayed     +----------+----------+
-//	  v                             v
-//	Rejected, Expired            Replaced
+//	  |  it never left   +----------+----------+
+//	  v                             v  a final block used its nonce for something else
+//	Rejected, Expired        Replaced, Expired
+//
+// [Outbox.Retry] takes an entry that has ended unpaid back to Queued.
 type State string
 
 // The states of an entry.
 const (
 	Queued   State = "queued"   // none of it can be mined
-	InDoubt  State = "in_doubt" // its bytes may have left, and no node is known to hold them
+	InDoubt  State = "in_doubt" // its bytes have left or may have, and no node is known to hold them
 	Pending  State = "pending"  // a node holds it
 	Mined    State = "mined"    // it succeeded
 	Reverted State = "reverted" // it was mined, and failed
-	Rejected State = "rejected" // the chain refused it, or it was cancelled, before it could be mined
+	Rejected State = "rejected" // it would fail, or it was cancelled, before anything was sent
 	Replaced State = "replaced" // another transaction used its nonce, in a final block
-	Expired  State = "expired"  // its time passed before it was sent
+	Expired  State = "expired"  // its time passed before any node took it
 )
 
-// Ended reports a state that only a reorg can change.
-func (s State) Ended() bool { return s != Queued && s != InDoubt && s != Pending }
+// Ended reports a state that only a reorg or a Retry can change.
+func (s State) Ended() bool { return txmgr.State(s).Ended() }
 
 // Entry is a snapshot of what is saved under a key.
 type Entry struct {
@@ -57,17 +65,41 @@ type Entry struct {
 	State State
 	// Reason says why it is stuck, or why it failed.
 	Reason string
-	// Transactions are all that may be mined for it, oldest first. They share one nonce.
+	// Held says that it may have been paid and the chain cannot tell. It waits for [Outbox.Resolve].
+	Held bool
+	// Transactions are all that have left to pay it, refused ones too, oldest first. They share one nonce.
 	Transactions []*types.Transaction
 	// Hash is that of the one that was mined, or else of the newest.
 	Hash      common.Hash
 	Block     uint64
 	BlockHash common.Hash
-	// Final says that nothing can change it any more.
+	// Final says that nothing on the chain can change it any more.
 	Final bool
 
 	SubmittedAt time.Time
 	SignedAt    time.Time // of its newest transaction
 	SentAt      time.Time // of its latest send
-	Sends       int       // that may have arrived
+	Sends       int       // that may have arrived, refused ones too
+}
+
+func entryOf(saved store.Entry) Entry {
+	c := saved.Content
+	e := Entry{
+		Key: saved.Key, State: State(saved.State), Reason: saved.Reason, Held: saved.Held, Final: saved.Final(),
+		Intent: Intent{
+			Chain: saved.Chain, From: saved.From, To: *c.To,
+			Value: new(big.Int).Set(c.Value), Data: slices.Clone(c.Data), Gas: c.Gas, Expiry: saved.Expiry,
+		},
+		SubmittedAt: saved.SubmittedAt, SignedAt: saved.SignedAt, SentAt: saved.SentAt, Sends: saved.Sends,
+	}
+	for _, v := range saved.Variants {
+		if !v.Empty {
+			e.Transactions = append(e.Transactions, v.Tx)
+			e.Hash = v.Tx.Hash()
+		}
+	}
+	if in := saved.Inclusion; e.State == Mined || e.State == Reverted || in.Result == txmgr.NoReceipt {
+		e.Hash, e.Block, e.BlockHash = cmp.Or(in.Hash, e.Hash), in.Block, in.BlockHash
+	}
+	return e
 }

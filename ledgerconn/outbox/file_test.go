@@ -16,7 +16,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
 )
@@ -51,9 +51,9 @@ func contents(path string) (string, error) {
 	return all.String(), nil
 }
 
-// The fixture was written by format 1, with its endpoints failing. It must open for ever.
-func TestFormatOneOpensAndCarriesOn(t *testing.T) {
-	packed, err := os.Open("testdata/v1.db.gz")
+// unpack puts a fixture in the place of a new rig's file.
+func unpack(t *testing.T, name string) *rig {
+	packed, err := os.Open("testdata/" + name)
 	expect.OK(t, err)
 	defer packed.Close()
 	unpacked, err := gzip.NewReader(packed)
@@ -62,6 +62,12 @@ func TestFormatOneOpensAndCarriesOn(t *testing.T) {
 	expect.OK(t, err)
 	r := &rig{t: t, nodes: providertest.New(t, 2), path: tempFile(t)}
 	expect.OK(t, os.WriteFile(r.path, data, 0o644))
+	return r
+}
+
+// The fixtures were written by the release of format 1, with its endpoints failing. They must open for ever.
+func TestFormatOneOpensAndCarriesOn(t *testing.T) {
+	r := unpack(t, "v1.db.gz")
 	got, err := contents(r.path)
 	expect.OK(t, err)
 	expect.Equal(t, "entries", got, "payment 2 in_doubt 3 1\npayment 3 queued 4 0\npayment 1 mined 2 1\npayment 0 expired 1 0\n")
@@ -75,6 +81,51 @@ func TestFormatOneOpensAndCarriesOn(t *testing.T) {
 	for i := 1; i <= 3; i++ {
 		expectPaidOnce(t, r.nodes, i)
 	}
+}
+
+func TestFormatOneKeepsEveryStateAndProvesNothing(t *testing.T) {
+	r := unpack(t, "v1-states.db.gz")
+	// Entry 4 was paid, and was called replaced. Entries 11 and 12 have bytes that were refused, and 11 was queued.
+	want := []string{
+		"mined true 1", "reverted true 1", "rejected true 0", "expired true 0", "replaced true 1", "mined false 1", "reverted false 1",
+		"pending false 1", "pending false 1", "in_doubt false 1", "queued false 0", "in_doubt false 1", "rejected true 1",
+	}
+	check := func(when string) {
+		got := map[string]string{}
+		for e, err := range outbox.Read(r.path) {
+			expect.OK(t, err)
+			got[e.Key] = fmt.Sprint(e.State, " ", e.Final, " ", len(e.Transactions))
+		}
+		expect.Equal(t, "entries "+when, len(got), len(want))
+		for i := range want {
+			expect.Equal(t, fmt.Sprint("state, finality and transactions of entry ", i, " ", when), got[keyOf(i)], want[i])
+		}
+	}
+	check("as the file is")
+	cfg := usual()
+	cfg.Keep, cfg.Accounts = 200*365*24*time.Hour, nil
+	for _, a := range r.nodes.Accounts {
+		cfg.Accounts = append(cfg.Accounts, ledgerconn.Account{Address: a.Address, Signer: a.Sign})
+	}
+	box := open(t, r.path, offline(t), cfg)
+	for _, i := range []int{1, 2, 3, 4, 12} {
+		expect.Says(t, box.Retry(keyOf(i)), "format 1", "Resolve")
+	}
+	expect.OK(t, box.Close(t.Context()))
+	check("after the migration")
+
+	// On this new chain, none of its transactions has been mined.
+	r.nodes.MineEvery(10 * time.Millisecond)
+	r.restart(cfg)
+	expect.OK(t, r.Resolve(keyOf(4), true))
+	expect.OK(t, r.Resolve(keyOf(12), false))
+	expect.OK(t, r.Retry(keyOf(12)))
+	for _, i := range []int{5, 7, 9, 10, 11, 12} {
+		r.until(i, func(e outbox.Entry) bool { return e.State == outbox.Mined && e.Final })
+		expectPaidOnce(t, r.nodes, i)
+	}
+	r.reaches(4, outbox.Mined)
+	r.reaches(8, outbox.Replaced)
 }
 
 func TestFilesThatCannotBeUsedAreRefusedUntouched(t *testing.T) {
@@ -102,7 +153,7 @@ func TestFilesThatCannotBeUsedAreRefusedUntouched(t *testing.T) {
 	refused(outbox.ErrDamaged)
 
 	expect.OK(t, os.Remove(path))
-	newer, err := store.Open(path, store.Format{Version: 2}, false)
+	newer, err := boltfile.Open(path, boltfile.Format{Version: 3}, false)
 	expect.OK(t, err)
 	expect.OK(t, newer.Close())
 	refused(outbox.ErrVersion)

@@ -7,20 +7,24 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store/boltstore"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
 // The errors that a caller can act on. Test for them with errors.Is.
 var (
-	ErrLocked     = store.ErrLocked
-	ErrDamaged    = store.ErrDamaged
-	ErrVersion    = store.ErrVersion
-	ErrDiskFull   = store.ErrDiskFull
-	ErrFull       = errors.New("the queue is full")
-	ErrUnknownKey = errors.New("no entry has that key")
+	ErrLocked     = boltfile.ErrLocked
+	ErrDamaged    = boltfile.ErrDamaged
+	ErrVersion    = boltfile.ErrVersion
+	ErrDiskFull   = boltfile.ErrDiskFull
+	ErrFull       = store.ErrFull
+	ErrUnknownKey = store.ErrUnknownKey
 	ErrClosed     = errors.New("the outbox is closed")
 )
 
@@ -30,17 +34,22 @@ var (
 // those whose time passes. Its log and Status say since when, why, and how many
 // are queued. It resumes by itself.
 type Outbox struct {
-	cfg      Config
-	store    *store.Store
-	accounts map[common.Address]ledgerconn.Account
-	workers  map[string]*worker
+	cfg     Config
+	store   store.Store
+	signers map[common.Address]bind.SignerFn
+	chains  map[string]*chain
+	// inherited is the sequence of the last entry that the file had when it was opened.
+	inherited uint64
 
 	stopping, aborted context.Context // the first ends when Close begins, the second when it runs out of time
 	stop, abort       context.CancelFunc
 	running           sync.WaitGroup
 
-	mu      sync.Mutex
-	waiters map[string][]chan struct{}
+	sendersMu sync.Mutex // also orders Close and the start of a sender
+	senders   map[store.Account]*sender
+
+	waitersMu sync.Mutex
+	waiters   map[string][]chan struct{}
 }
 
 // Open opens or makes the file, private to its owner, and starts sending. Call
@@ -51,89 +60,104 @@ func Open(path string, conn *ledgerconn.Conn, cfg Config) (*Outbox, error) {
 	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	o := &Outbox{cfg: cfg, accounts: map[common.Address]ledgerconn.Account{}, workers: map[string]*worker{}, waiters: map[string][]chan struct{}{}}
+	file, err := boltstore.Open(path, false)
+	if err != nil {
+		return nil, fmt.Errorf("outbox %s: %w", path, err)
+	}
+	o := &Outbox{
+		cfg: cfg, store: file, signers: map[common.Address]bind.SignerFn{}, chains: map[string]*chain{},
+		senders: map[store.Account]*sender{}, waiters: map[string][]chan struct{}{},
+	}
 	for _, a := range cfg.Accounts {
-		o.accounts[a.Address] = a
+		o.signers[a.Address] = a.Signer
 	}
-	if o.store, err = store.Open(path, format, false); err != nil {
-		return nil, fmt.Errorf("outbox %s: %w", path, err)
-	}
-	if err := o.restore(conn); err != nil {
-		_ = o.store.Close()
-		return nil, fmt.Errorf("outbox %s: %w", path, err)
+	for _, name := range conn.Chains() {
+		c, _ := conn.Chain(name)
+		o.chains[name] = newChain(name, c, file, cfg.Rate)
 	}
 	o.aborted, o.abort = context.WithCancel(context.Background())
 	o.stopping, o.stop = context.WithCancel(o.aborted)
-	for _, w := range o.workers {
-		o.running.Go(w.run)
+	if err := o.resume(o.stopping); err != nil {
+		_ = o.Close(context.Background())
+		return nil, fmt.Errorf("outbox %s: %w", path, err)
 	}
 	o.running.Go(o.keepHouse)
 	return o, nil
 }
 
-// restore gives the Conn's tracker back what it held.
-func (o *Outbox) restore(conn *ledgerconn.Conn) error {
-	for _, name := range conn.Chains() {
-		chain, _ := conn.Chain(name)
-		o.workers[name] = newWorker(o, name, chain)
+// resume starts a sender for each account that has unfinished entries.
+func (o *Outbox) resume(ctx context.Context) (err error) {
+	o.inherited, err = o.store.LastSequence(ctx)
+	if err != nil {
+		return err
 	}
-	for _, index := range []string{queued, flying} {
-		var stray string
-		if err := o.store.View(func(tx store.Tx) error {
-			prefix := countKey(index, "")
-			for key := range tx.From(numbers, prefix, nil) {
-				if name := string(key[len(prefix):]); o.workers[name] == nil && tx.Number(numbers, key) > 0 {
-					stray = name
-				}
-			}
-			return nil
-		}); err != nil {
-			return err
-		} else if stray != "" {
-			return fmt.Errorf("it has entries for the chain %q, which the Conn lacks", stray)
+	accounts, err := o.store.Unfinished(ctx)
+	if err != nil {
+		return err
+	}
+	for _, a := range accounts {
+		if o.chains[a.Chain] != nil {
+			continue
 		}
-	}
-	records, err := firstOf(o.store, flying, nil, 0, nil)
-	for _, r := range records {
-		if _, err := o.workers[r.Chain].track(r); err != nil {
+		counts, err := o.store.Counts(ctx, a.Chain)
+		if err != nil {
 			return err
 		}
+		if counts.Queued+counts.InFlight > 0 {
+			return fmt.Errorf("it has entries for the chain %q, which the Conn lacks", a.Chain)
+		}
 	}
-	return err
+	for _, a := range accounts {
+		if o.chains[a.Chain] == nil {
+			continue
+		}
+		if err := o.withQueue(ctx, a, func(*txmgr.Queue) error { return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Close lets a send that has been saved finish until ctx ends, so that it is not left in doubt.
+// It does not wait for a signer.
 func (o *Outbox) Close(ctx context.Context) error {
+	o.sendersMu.Lock()
 	o.stop()
+	o.sendersMu.Unlock()
 	defer o.abort()
 	defer context.AfterFunc(ctx, o.abort)()
 	o.running.Wait()
+
+	o.sendersMu.Lock()
+	defer o.sendersMu.Unlock()
+	for _, s := range o.senders {
+		s.detach()
+	}
+	clear(o.senders)
 	return o.store.Close()
 }
 
 // Get returns the entry under a key.
 func (o *Outbox) Get(key string) (Entry, error) {
-	var r *record
-	if err := o.store.View(func(tx store.Tx) (err error) {
-		r, err = load(tx, []byte(key))
-		return err
-	}); err != nil {
+	saved, err := o.store.Get(context.Background(), key)
+	if err != nil {
 		return Entry{}, o.explain(key, err)
 	}
-	return r.entry(), nil
+	return entryOf(saved), nil
 }
 
 // Wait returns the entry once it has ended; its State says how. If ctx ends
 // first, it returns the entry as it stands, with the context's error.
 func (o *Outbox) Wait(ctx context.Context, key string) (Entry, error) {
 	changed := make(chan struct{}, 1)
-	o.mu.Lock()
+	o.waitersMu.Lock()
 	o.waiters[key] = append(o.waiters[key], changed)
-	o.mu.Unlock()
+	o.waitersMu.Unlock()
 	defer func() {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		if o.waiters[key] = slices.DeleteFunc(o.waiters[key], func(c chan struct{}) bool { return c == changed }); len(o.waiters[key]) == 0 {
+		o.waitersMu.Lock()
+		defer o.waitersMu.Unlock()
+		o.waiters[key] = slices.DeleteFunc(o.waiters[key], func(c chan struct{}) bool { return c == changed })
+		if len(o.waiters[key]) == 0 {
 			delete(o.waiters, key)
 		}
 	}()
@@ -154,33 +178,16 @@ func (o *Outbox) Wait(ctx context.Context, key string) (Entry, error) {
 	}
 }
 
-// change is the way of every change to an entry. Edit may run more than once.
-func (o *Outbox) change(key string, edit func(*record) error) (r *record, err error) {
-	var was record
-	if err = o.store.Update(func(tx store.Tx) (err error) {
-		if r, err = load(tx, []byte(key)); err != nil {
-			return err
-		}
-		was = *r
-		if err = r.remove(tx); err == nil {
-			err = edit(r)
-		}
-		if err != nil {
-			return err
-		}
-		return r.insert(tx)
-	}); err != nil {
-		return nil, err
-	}
-	if r.Reason != "" && r.Reason != was.Reason {
-		o.cfg.Logger.Warn().Str("key", key).Str("chain", r.Chain).Str("state", string(r.State)).Str("reason", r.Reason).Msg("entry needs attention")
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
+// notify wakes those who wait for an entry.
+func (o *Outbox) notify(key string) {
+	o.waitersMu.Lock()
+	defer o.waitersMu.Unlock()
 	for _, changed := range o.waiters[key] {
-		signal(changed)
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
 	}
-	return r, nil
 }
 
 func (o *Outbox) explain(key string, err error) error {
@@ -188,11 +195,4 @@ func (o *Outbox) explain(key string, err error) error {
 		err = ErrClosed
 	}
 	return fmt.Errorf("outbox: key %.80q: %w", key, err)
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -144,7 +144,7 @@ func TestBadSettingsAndIntentsAreNamed(t *testing.T) {
 	}
 }
 
-func TestThrottleLeavesItQueuedAndARefusalBlocksNobody(t *testing.T) {
+func TestAThrottledEntryIsKeptAndARefusalBlocksNobody(t *testing.T) {
 	r := newRig(t, usual())
 	r.nodes.MineEvery(50 * time.Millisecond)
 	r.setAll(onSends(http.StatusTooManyRequests, "slow down"))
@@ -154,7 +154,7 @@ func TestThrottleLeavesItQueuedAndARefusalBlocksNobody(t *testing.T) {
 		r.submit(i, intent)
 	}
 	e := r.until(0, func(e outbox.Entry) bool { return strings.Contains(e.Reason, "rate_limit") })
-	expect.Equal(t, "state", e.State == outbox.Queued && len(e.Transactions) == 0, true)
+	expect.Equal(t, "it is in doubt, with the refused bytes", e.State == outbox.InDoubt && len(e.Transactions) == 1, true)
 
 	r.setAll()
 	expect.Equal(t, "nonce of the third", r.reaches(2, outbox.Mined).Transactions[0].Nonce(), 1)

@@ -1,12 +1,18 @@
 package outbox
 
 import (
+	"context"
 	"fmt"
 	"iter"
 	"maps"
 	"slices"
 
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/rs/zerolog"
+
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store/boltstore"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -15,31 +21,84 @@ type Status struct {
 	Chain string
 	// Outage says since when the chain has been out of reach, and why; nil if it is not.
 	Outage *rotation.Outage
-	// Problem is what last held the sending up, if it still does.
+	// Problem is the first thing that needs attention, or nil.
 	Problem error
+	// Stalled says, for each account that makes no progress, what holds it up.
+	Stalled map[common.Address]error
 	Queued  int
+	// Held counts the queued entries that wait for [Outbox.Resolve].
+	Held int
 	// InFlight counts the entries that are Pending or InDoubt.
 	InFlight int
 }
 
 // Status returns a snapshot of each chain. It sends nothing.
 func (o *Outbox) Status() []Status {
+	o.sendersMu.Lock()
+	senders := slices.Collect(maps.Values(o.senders))
+	o.sendersMu.Unlock()
+	slices.SortFunc(senders, func(a, b *sender) int { return a.id.From.Cmp(b.id.From) })
+
 	var all []Status
-	for _, name := range slices.Sorted(maps.Keys(o.workers)) {
-		w := o.workers[name]
-		s := Status{Chain: name, Outage: w.chain.Provider.Status().Outage}
-		if problem := w.problem.Load(); problem != nil {
-			s.Problem = *problem
+	for _, name := range slices.Sorted(maps.Keys(o.chains)) {
+		counts, err := o.store.Counts(context.Background(), name)
+		s := Status{
+			Chain: name, Outage: o.chains[name].provider.Status().Outage, Problem: err, Stalled: map[common.Address]error{},
+			Queued: counts.Queued, Held: counts.Held, InFlight: counts.InFlight,
 		}
-		if err := o.store.View(func(tx store.Tx) error {
-			s.Queued, s.InFlight = int(tx.Number(numbers, countKey(queued, name))), int(tx.Number(numbers, countKey(flying, name)))
-			return nil
-		}); err != nil {
-			s.Problem = err
+		for _, sender := range senders {
+			if sender.id.Chain != name {
+				continue
+			}
+			if problem := sender.queue.Problem(); problem != nil {
+				s.Stalled[sender.id.From] = problem
+				if s.Problem == nil {
+					s.Problem = fmt.Errorf("account %s: %w", sender.id.From, problem)
+				}
+			}
+		}
+		if s.Problem == nil && s.Held > 0 {
+			s.Problem = fmt.Errorf("%d entries are held, as they may have been paid: see their Reason, and call Resolve", s.Held)
 		}
 		all = append(all, s)
 	}
 	return all
+}
+
+// Depths counts each chain's entries that are "queued", "held" and "in_flight". Package metrics reads it.
+func (o *Outbox) Depths() map[string]map[string]int {
+	depths := map[string]map[string]int{}
+	for _, s := range o.Status() {
+		depths[s.Chain] = map[string]int{"queued": s.Queued, "held": s.Held, "in_flight": s.InFlight}
+	}
+	return depths
+}
+
+// problemLog logs outages and stalled accounts when they begin, change and end.
+type problemLog struct {
+	logger   zerolog.Logger
+	offline  map[string]bool
+	problems map[store.Account]string
+}
+
+func (l *problemLog) update(chains []Status) {
+	problems := map[store.Account]string{}
+	for _, s := range chains {
+		if was := l.offline[s.Chain]; s.Outage != nil && !was {
+			l.logger.Error().Str("chain", s.Chain).Time("since", s.Outage.Since).Str("cause", string(s.Outage.Cause)).Int("queued", s.Queued).Msgf("outbox is %v", s.Outage)
+		} else if s.Outage == nil && was {
+			l.logger.Info().Str("chain", s.Chain).Int("queued", s.Queued).Msg("outbox is back online")
+		}
+		l.offline[s.Chain] = s.Outage != nil
+		for from, problem := range s.Stalled {
+			id, words := store.Account{Chain: s.Chain, From: from}, txmgr.Brief(problem)
+			problems[id] = words
+			if s.Outage == nil && words != l.problems[id] {
+				l.logger.Warn().Str("chain", s.Chain).Stringer("account", from).Str("reason", words).Msg("account is held up")
+			}
+		}
+	}
+	l.problems = problems
 }
 
 // Entries yields every entry: those in flight, then the queued, then those that have ended.
@@ -49,7 +108,7 @@ func (o *Outbox) Entries() iter.Seq2[Entry, error] { return list(o.store) }
 // Read is Entries for a file that no Outbox has open. It changes nothing.
 func Read(path string) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		s, err := store.Open(path, format, true)
+		s, err := boltstore.Open(path, true)
 		if err != nil {
 			yield(Entry{}, fmt.Errorf("outbox %s: %w", path, err))
 			return
@@ -59,33 +118,15 @@ func Read(path string) iter.Seq2[Entry, error] {
 	}
 }
 
-// list yields between transactions, as one that stayed open could hold up every write.
-func list(s *store.Store) iter.Seq2[Entry, error] {
+func list(s store.Store) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		for _, index := range []string{flying, queued, landed, finished} {
-			for after, page := []byte(nil), []Entry(nil); after == nil || len(page) == maxAtOnce; {
-				page = page[:0]
-				err := s.View(func(tx store.Tx) error {
-					for place, key := range tx.From(index, nil, after) {
-						r, err := load(tx, key)
-						if err != nil {
-							return err
-						}
-						if page, after = append(page, r.entry()), append(slices.Clone(place), 0); len(page) == maxAtOnce {
-							break
-						}
-					}
-					return nil
-				})
-				if err != nil {
-					yield(Entry{}, err)
-				}
-				if err != nil || slices.ContainsFunc(page, func(e Entry) bool { return !yield(e, nil) }) {
-					return
-				}
-				if len(page) == 0 {
-					break
-				}
+		for saved, err := range s.All(context.Background()) {
+			if err != nil {
+				yield(Entry{}, err)
+				return
+			}
+			if !yield(entryOf(saved), nil) {
+				return
 			}
 		}
 	}

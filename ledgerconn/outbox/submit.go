@@ -2,19 +2,20 @@ package outbox
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math/big"
-	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/text"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
 const maxKey, maxSize = 256, 2 << 20
@@ -43,19 +44,19 @@ func (o *Outbox) SubmitSigned(key, chain string, tx *types.Transaction) (Entry, 
 		return Entry{}, o.explain(key, err)
 	}
 	to := cmp.Or(tx.To(), new(common.Address))
-	return o.submit(key, Intent{Chain: chain, From: from, To: *to, Value: tx.Value(), Data: tx.Data(), Gas: tx.Gas()}, &signed{tx})
+	return o.submit(key, Intent{Chain: chain, From: from, To: *to, Value: tx.Value(), Data: tx.Data(), Gas: tx.Gas()}, tx)
 }
 
-func (o *Outbox) check(key string, i Intent, given *signed) error {
-	_, signable := o.accounts[i.From]
+func (o *Outbox) check(key string, i Intent, given *types.Transaction) error {
+	_, signable := o.signers[i.From]
 	switch {
 	case o.stopping.Err() != nil:
 		return ErrClosed
 	case key == "" || len(key) > maxKey || text.Clean(key, maxKey) != key:
 		return fmt.Errorf("a key must be printable text of 1 to %d bytes, with no space at its ends or doubled", maxKey)
-	case o.workers[i.Chain] == nil:
+	case o.chains[i.Chain] == nil:
 		return fmt.Errorf("the Conn has no chain %.40q", i.Chain)
-	case len(i.Data) > maxSize || given != nil && given.tx.Size() > maxSize:
+	case len(i.Data) > maxSize || given != nil && given.Size() > maxSize:
 		return fmt.Errorf("it is over the limit of %d MiB", maxSize>>20)
 	case i.Value.Sign() < 0 || i.Value.BitLen() > 256:
 		return errors.New("its value is negative or too large")
@@ -68,41 +69,30 @@ func (o *Outbox) check(key string, i Intent, given *signed) error {
 	return nil
 }
 
-func (o *Outbox) submit(key string, i Intent, given *signed) (Entry, error) {
+func (o *Outbox) submit(key string, i Intent, given *types.Transaction) (Entry, error) {
 	i.Value = new(big.Int).Set(cmp.Or(i.Value, new(big.Int)))
 	if err := o.check(key, i, given); err != nil {
 		return Entry{}, o.explain(key, err)
 	}
-	var r *record
-	find := func(tx store.Tx) (err error) {
-		r, err = load(tx, []byte(key))
+	ctx := context.Background()
+	entry := store.Entry{
+		Account: store.Account{Chain: i.Chain, From: i.From},
+		Payment: txmgr.Payment{
+			Key: key, Content: fees.Content{To: &i.To, Value: i.Value, Data: i.Data, Gas: i.Gas}, Given: given, Expiry: i.Expiry,
+			State: txmgr.Queued, SubmittedAt: time.Now(),
+		},
+	}
+	var saved store.Entry
+	err := o.withQueue(ctx, entry.Account, func(*txmgr.Queue) (err error) {
+		saved, err = o.store.Insert(ctx, entry, o.cfg.MaxQueued)
 		return err
-	}
-	// A repeat is answered without a write, and so even on a full disk.
-	err := o.store.View(find)
-	if errors.Is(err, ErrUnknownKey) {
-		err = o.store.Update(func(tx store.Tx) error {
-			if err := find(tx); !errors.Is(err, ErrUnknownKey) {
-				return err
-			}
-			if tx.Number(numbers, countKey(queued, i.Chain)) >= uint64(o.cfg.MaxQueued) {
-				return fmt.Errorf("%w: chain %s has %d entries waiting", ErrFull, i.Chain, o.cfg.MaxQueued)
-			}
-			r = &record{
-				Key: key, Sequence: tx.Number(numbers, sequenceKey) + 1, Chain: i.Chain, From: i.From, To: i.To, Value: (*hexutil.Big)(i.Value),
-				Data: slices.Clone(i.Data), Gas: i.Gas, Expiry: i.Expiry, Given: given, State: Queued, SubmittedAt: time.Now(),
-			}
-			return cmp.Or(tx.SetNumber(numbers, sequenceKey, r.Sequence), r.insert(tx))
-		})
-	}
+	})
 	if err != nil {
 		return Entry{}, o.explain(key, err)
 	}
-	if !r.intent().sameContent(i) || (r.Given == nil) != (given == nil) || given != nil && given.tx.Hash() != r.Given.tx.Hash() {
-		return Entry{}, o.explain(key, &ConflictError{r.entry()})
+	e := entryOf(saved)
+	if !e.sameContent(i) || (saved.Given == nil) != (given == nil) || given != nil && given.Hash() != saved.Given.Hash() {
+		return Entry{}, o.explain(key, &ConflictError{e})
 	}
-	signal(o.workers[i.Chain].kick)
-	return r.entry(), nil
+	return e, nil
 }
-
-var sequenceKey = []byte("sequence")

@@ -77,7 +77,7 @@ func HTMLPage() Fault {
 // connection before the reply. Reads work as usual.
 func LoseWriteReplies() Fault {
 	return intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if !bytes.Contains(rewind(r), []byte(`"eth_send`)) {
+		if !holdsSend(r) {
 			next.ServeHTTP(w, r)
 			return
 		}

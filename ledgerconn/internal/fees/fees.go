@@ -2,17 +2,12 @@
 package fees
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/big"
-	"slices"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/params"
-
-	"github.com/rpcrotor/rpcrotor/provider"
-	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
 // Quote is what a unit of gas costs now, in wei.
@@ -29,92 +24,88 @@ type Offer struct {
 	Legacy   bool
 }
 
-// ErrCeiling is wrapped when the ceiling leaves no price that would be mined.
-var ErrCeiling = errors.New("the fee is above max_fee")
-
-const historyBlocks = 10
-
-// FromHistory quotes the median tip of recent blocks that held transactions.
-func FromHistory(ctx context.Context, c *provider.Client) (Quote, error) {
-	var (
-		q    Quote
-		tips []*big.Int
-	)
-	switch history, err := c.FeeHistory(ctx, historyBlocks, nil, []float64{50}); {
-	case err == nil && len(history.BaseFee) > 0:
-		q.BaseFee = history.BaseFee[len(history.BaseFee)-1]
-		for _, reward := range history.Reward {
-			if len(reward) > 0 && reward[0] != nil && reward[0].Sign() > 0 {
-				tips = append(tips, reward[0])
-			}
-		}
-	case err == nil || refused(err):
-		header, err := c.HeaderByNumber(ctx, nil)
-		if err != nil {
-			return q, err
-		}
-		q.BaseFee = header.BaseFee
-	default:
-		return q, err
-	}
-	var err error
-	switch {
-	case q.BaseFee == nil || q.BaseFee.Sign() == 0:
-		q.BaseFee = nil
-		q.Tip, err = c.SuggestGasPrice(ctx)
-	case len(tips) > 0:
-		slices.SortFunc(tips, (*big.Int).Cmp)
-		q.Tip = tips[(len(tips)-1)/2]
-	default:
-		if q.Tip, err = c.SuggestGasTipCap(ctx); refused(err) {
-			q.Tip, err = new(big.Int), nil
-		}
-	}
-	return q, err
-}
-
-// refused reports that the chain does not have the method, as opposed to failing at it.
-func refused(err error) bool {
-	class := provider.ClassOf(err)
-	return class == rotation.Unsupported || class == rotation.Answer || class == rotation.Unrecognized
-}
+var (
+	// ErrCeiling is wrapped when the ceiling leaves no price that would be mined.
+	ErrCeiling = errors.New("the fee is above max_fee")
+	// ErrBadQuote is the error of a Quote that cannot be used.
+	ErrBadQuote = errors.New("the fee oracle gave a missing or negative fee")
+)
 
 // DefaultMinTip is the tip below which a chain's nodes usually drop a transaction.
 func DefaultMinTip(chain uint64) *big.Int {
-	const gnosis, polygon, celo = 100, 137, 42220
-	gwei := map[uint64]int64{gnosis: 1, polygon: 30, celo: 25}[chain]
+	const gnosis, polygon = 100, 137
+	gwei := map[uint64]int64{gnosis: 1, polygon: 30}[chain]
 	return big.NewInt(max(gwei*params.GWei, 1))
 }
 
-// Limits bound an offer.
-type Limits struct{ MinTip, Ceiling *big.Int }
+// Market is all that is needed to price a transaction on a chain now.
+type Market struct {
+	Chain *big.Int
+	Quote
+	MinTip, Ceiling *big.Int
+}
 
 // Offer prices a transaction. Its cap allows for the base fee to double, as
 // far as the ceiling lets it. A replacement passes the least that it must offer.
-func (l Limits) Offer(q Quote, least Offer) (Offer, error) {
-	if q.Tip == nil || q.Tip.Sign() < 0 || q.BaseFee != nil && q.BaseFee.Sign() < 0 {
-		return Offer{}, errors.New("the fee oracle gave a missing or negative fee")
+func (m Market) Offer(least Offer) (Offer, error) {
+	if m.Tip == nil || m.Tip.Sign() < 0 || m.BaseFee != nil && m.BaseFee.Sign() < 0 {
+		return Offer{}, ErrBadQuote
 	}
-	o := Offer{Tip: highest(q.Tip, l.MinTip), Legacy: q.BaseFee == nil || least.Legacy}
-	base := highest(q.BaseFee)
+	o := Offer{Tip: highest(m.Tip, m.MinTip), Legacy: m.BaseFee == nil || least.Legacy}
 	if !least.Legacy {
 		o.Tip = highest(o.Tip, least.Tip)
 	}
-	need := highest(new(big.Int).Add(base, o.Tip), least.Cap)
-	if need.Cmp(l.Ceiling) > 0 {
-		return Offer{}, fmt.Errorf("%w: it needs %s gwei for a unit of gas, and the most allowed is %s", ErrCeiling, gwei(need), gwei(l.Ceiling))
+	base := highest(m.BaseFee)
+	price := new(big.Int).Add(base, o.Tip)
+	need := highest(price, least.Cap)
+	if need.Cmp(m.Ceiling) > 0 {
+		return Offer{}, fmt.Errorf("%w: it needs %s gwei for a unit of gas, and the most allowed is %s", ErrCeiling, gwei(need), gwei(m.Ceiling))
 	}
 	headroom := base
 	if o.Legacy { // which pays all that it offers: allow for one block's rise only
 		headroom = new(big.Int).Rsh(base, 3)
 	}
-	if o.Cap = highest(need, new(big.Int).Add(headroom, new(big.Int).Add(base, o.Tip))); o.Cap.Cmp(l.Ceiling) > 0 {
-		o.Cap = l.Ceiling
-	}
+	return o.withCap(lowest(highest(need, new(big.Int).Add(price, headroom)), m.Ceiling)), nil
+}
+
+func (o Offer) withCap(feeCap *big.Int) Offer {
+	o.Cap = feeCap
 	if o.Legacy {
-		o.Tip = o.Cap
+		o.Tip = feeCap
 	}
-	return o, nil
+	return o
+}
+
+// Tags is how many different tags there are. A tag adds less than so many wei, about 0.001 gwei, to a fee cap.
+const Tags = 1 << 20
+
+// TagOf returns the tag that a fee cap carries.
+func TagOf(feeCap *big.Int) uint64 {
+	return new(big.Int).Mod(feeCap, big.NewInt(Tags)).Uint64()
+}
+
+// TaggedOffer is Offer, with the tag in the lowest bits of the cap. Two payments of the same amount
+// to the same payee then differ in their bytes, even if a lagging node gave both the same nonce.
+func (m Market) TaggedOffer(least Offer, tag uint64) (Offer, error) {
+	o, err := m.Offer(least)
+	if err != nil {
+		return o, err
+	}
+	// The subtraction may wrap, which changes nothing modulo a power of two.
+	up := new(big.Int).SetUint64((tag - TagOf(o.Cap)) % Tags)
+	feeCap := up.Add(up, o.Cap)
+	if feeCap.Cmp(m.Ceiling) > 0 {
+		feeCap.Sub(feeCap, big.NewInt(Tags))
+	}
+	need := highest(least.Cap, o.Tip)
+	if !o.Legacy {
+		need = highest(need, new(big.Int).Add(m.BaseFee, o.Tip))
+	}
+	if feeCap.Cmp(need) < 0 { // the whole tag does not fit under the ceiling, so use the room that there is
+		room := new(big.Int).Sub(m.Ceiling, need).Uint64()
+		feeCap.Add(need, new(big.Int).SetUint64(tag%(room+1)))
+	}
+	return o.withCap(feeCap), nil
 }
 
 // Bump raises a price by a percentage, rounding up, and by at least one wei.
@@ -135,12 +126,13 @@ func highest(prices ...*big.Int) *big.Int {
 	return best
 }
 
+func lowest(a, b *big.Int) *big.Int {
+	if a.Cmp(b) < 0 {
+		return a
+	}
+	return b
+}
+
 func gwei(wei *big.Int) string {
 	return strings.TrimSuffix(strings.TrimRight(new(big.Rat).SetFrac(wei, big.NewInt(params.GWei)).FloatString(9), "0"), ".")
 }
-
-// EstimateError marks a failure as that of the gas estimate, the one read before a send that judges the transaction itself.
-type EstimateError struct{ Err error }
-
-func (e EstimateError) Error() string { return e.Err.Error() }
-func (e EstimateError) Unwrap() error { return e.Err }

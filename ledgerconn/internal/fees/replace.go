@@ -1,8 +1,10 @@
 package fees
 
 import (
+	"bytes"
 	"errors"
 	"math/big"
+	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
@@ -26,18 +28,33 @@ func ContentOf(tx *types.Transaction) Content {
 	return Content{To: tx.To(), Value: tx.Value(), Data: tx.Data(), Gas: tx.Gas(), accessList: tx.AccessList(), authorizations: tx.SetCodeAuthorizations()}
 }
 
-// Replacing returns the least that must be offered to replace every one of the
-// transactions, and the content as it must be to do so: pools let only blobs replace blobs.
-func (c Content) Replacing(rivals []*types.Transaction) (Content, Offer, error) {
+// SameEffect reports whether two transactions do the same, whatever their gas.
+func (c Content) SameEffect(o Content) bool {
+	sameTarget := c.To == o.To || c.To != nil && o.To != nil && *c.To == *o.To
+	return sameTarget && highest(c.Value).Cmp(highest(o.Value)) == 0 && bytes.Equal(c.Data, o.Data) && slices.Equal(c.authorizations, o.authorizations)
+}
+
+// MinBump is the percentage by which pools want a replacement to pay more.
+const MinBump = 10
+
+// ErrNoSidecar is the error of a blob transaction that cannot be built again.
+var ErrNoSidecar = errors.New("a blob transaction cannot be replaced without its sidecar")
+
+// Replacing returns the least that must be offered to outbid every one of the transactions by
+// a percentage, and the content as it must be to do so: pools let only blobs replace blobs.
+func (c Content) Replacing(rivals []*types.Transaction, percent int64) (Content, Offer, error) {
+	const blobBump = 100
 	var least Offer
 	for _, tx := range rivals {
-		percent := int64(10)
+		bump := percent
 		if tx.Type() == types.BlobTxType {
-			if percent, c.blobsOf = 100, tx; tx.BlobTxSidecar() == nil {
-				return c, least, errors.New("a blob transaction cannot be replaced without its sidecar")
+			if tx.BlobTxSidecar() == nil {
+				return c, least, ErrNoSidecar
 			}
+			bump, c.blobsOf = max(percent, blobBump), tx
 		}
-		least.Tip, least.Cap = highest(least.Tip, Bump(tx.GasTipCap(), percent)), highest(least.Cap, Bump(tx.GasFeeCap(), percent))
+		least.Tip = highest(least.Tip, Bump(tx.GasTipCap(), bump))
+		least.Cap = highest(least.Cap, Bump(tx.GasFeeCap(), bump))
 		least.Legacy = tx.Type() <= types.AccessListTxType && c.authorizations == nil
 	}
 	return c, least, nil

@@ -1,138 +1,74 @@
-// Package store is a bbolt file in which every value carries a checksum, as
-// bbolt checks only its own header. It knows nothing of what the values mean.
+// Package store says what the outbox needs of its storage. It speaks of
+// entries, not of keys and bytes, so that a database can stand in for the file.
+// Package storetest checks an implementation.
 package store
 
 import (
-	"bytes"
-	"encoding/binary"
+	"context"
 	"errors"
-	"fmt"
-	"hash/crc32"
 	"iter"
-	"runtime/debug"
-	"slices"
-	"strings"
-	"syscall"
 	"time"
 
-	bolt "go.etcd.io/bbolt"
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
-// The failures that a caller can act on.
+// The failures that every Store has.
 var (
-	ErrLocked   = errors.New("another process holds the file")
-	ErrDamaged  = errors.New("the file is damaged, or is not an outbox")
-	ErrVersion  = errors.New("the file has a newer format")
-	ErrDiskFull = errors.New("the disk is full")
+	ErrUnknownKey = errors.New("no entry has that key")
+	ErrFull       = errors.New("the queue is full")
+	ErrLeased     = errors.New("another sender holds the account")
+	ErrLeaseLost  = errors.New("the lease on the account has ended")
 )
 
-// Store is an open file.
-type Store struct{ db *bolt.DB }
-
-// Tx is a view of the file, or a change to it. Its methods panic on damage, and View and Update return that as an error.
-type Tx struct{ tx *bolt.Tx }
-
-// Close waits for the transactions under way.
-func (s *Store) Close() error { return s.db.Close() }
-
-// View reads.
-func (s *Store) View(f func(Tx) error) error {
-	return s.db.View(func(tx *bolt.Tx) error { return guard(func() error { return f(Tx{tx}) }) })
+// Account is one sender on one chain.
+type Account struct {
+	Chain string
+	From  common.Address
 }
 
-// Update returns once the change is on disk. Concurrent changes share a sync, so f may run more than once.
-func (s *Store) Update(f func(Tx) error) error {
-	err := s.db.Batch(func(tx *bolt.Tx) error { return guard(func() error { return f(Tx{tx}) }) })
-	return diskError(err)
+// Entry is a payment with its account.
+type Entry struct {
+	Account
+	txmgr.Payment
 }
 
-// batchDelay is how long a change waits for others to share its sync.
-const batchDelay = 500 * time.Microsecond
-
-func diskError(err error) error {
-	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
-		// Where bbolt grows the file, it keeps only the error's text.
-		if err != nil && (errors.Is(err, errno) || strings.Contains(err.Error(), errno.Error())) {
-			return fmt.Errorf("%w: %w", ErrDiskFull, err)
-		}
-	}
-	return err
+// Counts is how many of a chain's entries are in each of the states that need work.
+type Counts struct {
+	Queued   int // those that are held included
+	Held     int // of the queued
+	InFlight int // pending or in doubt
 }
 
-// guard turns bbolt's panics at a broken page, and faults past the end of a cut file, into an error.
-func guard(f func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("%w: %v", ErrDamaged, p)
-		}
-	}()
-	return f()
+// Store keeps entries durably. It is safe for concurrent use, and each method bounds its own wait.
+type Store interface {
+	// Insert adds a queued entry with the next Sequence, and returns it. If the key is known, it
+	// changes nothing and returns that entry. It fails with ErrFull if the chain has maxQueued queued.
+	Insert(ctx context.Context, e Entry, maxQueued int) (Entry, error)
+	Get(ctx context.Context, key string) (Entry, error)
+	// Lease makes the caller the only one who can change an account's entries, or fails with ErrLeased.
+	Lease(ctx context.Context, account Account) (Lease, error)
+
+	// Unfinished lists the accounts that have entries which are not final.
+	Unfinished(ctx context.Context) ([]Account, error)
+	Counts(ctx context.Context, chain string) (Counts, error)
+	// LastSequence is the highest that has been given out.
+	LastSequence(ctx context.Context) (uint64, error)
+	// All yields every entry: those in flight, then the queued, then those that have ended.
+	// One that changes meanwhile can be left out, or come twice.
+	All(ctx context.Context) iter.Seq2[Entry, error]
+	// Overdue yields the queued entries that are not held and whose expiry is not after now, earliest first.
+	Overdue(ctx context.Context, now time.Time) iter.Seq2[Entry, error]
+	// Forget deletes some of the entries that became final before a time, and reports how many. Call it until that is 0.
+	Forget(ctx context.Context, before time.Time) (int, error)
+	// BindChain stores the id of a chain's name if it has none, and returns the stored one.
+	BindChain(ctx context.Context, name string, id uint64) (uint64, error)
+	Close() error
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-func checksum(key, value []byte) uint32 {
-	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
-}
-
-func unseal(key, sealed []byte) []byte {
-	if len(sealed) < crc32.Size || binary.BigEndian.Uint32(sealed) != checksum(key, sealed[crc32.Size:]) {
-		panic("a record does not match its checksum")
-	}
-	return sealed[crc32.Size:]
-}
-
-// Get returns a value, or nil. Like all that a Tx returns, it is valid only within that.
-func (t Tx) Get(bucket string, key []byte) []byte {
-	if sealed := t.tx.Bucket([]byte(bucket)).Get(key); sealed != nil {
-		return unseal(key, sealed)
-	}
-	return nil
-}
-
-// Put sets a value.
-func (t Tx) Put(bucket string, key, value []byte) error {
-	sealed := binary.BigEndian.AppendUint32(make([]byte, 0, crc32.Size+len(value)), checksum(key, value))
-	return t.tx.Bucket([]byte(bucket)).Put(key, append(sealed, value...))
-}
-
-// Delete removes a value.
-func (t Tx) Delete(bucket string, key []byte) error { return t.tx.Bucket([]byte(bucket)).Delete(key) }
-
-// Number returns a value that SetNumber wrote, or 0.
-func (t Tx) Number(bucket string, key []byte) uint64 {
-	if value := t.Get(bucket, key); value != nil {
-		return binary.BigEndian.Uint64(value)
-	}
-	return 0
-}
-
-// SetNumber sets a value to a number.
-func (t Tx) SetNumber(bucket string, key []byte, n uint64) error {
-	return t.Put(bucket, key, binary.BigEndian.AppendUint64(nil, n))
-}
-
-// From yields the pairs whose keys have the prefix, in order, from the first that is not below start.
-func (t Tx) From(bucket string, prefix, start []byte) iter.Seq2[[]byte, []byte] {
-	return func(yield func(key, value []byte) bool) {
-		c := t.tx.Bucket([]byte(bucket)).Cursor()
-		for k, v := c.Seek(slices.Concat(prefix, start)); k != nil && bytes.HasPrefix(k, prefix) && yield(k, unseal(k, v)); {
-			k, v = c.Next()
-		}
-	}
-}
-
-// Last returns the value of the last key that has the prefix, or nil. No key may go on from it with nine bytes of 0xff.
-func (t Tx) Last(bucket string, prefix []byte) []byte {
-	c := t.tx.Bucket([]byte(bucket)).Cursor()
-	back := c.Prev
-	if after, _ := c.Seek(slices.Concat(prefix, bytes.Repeat([]byte{0xff}, 9))); after == nil {
-		back = c.Last
-	}
-	k, v := back()
-	if k == nil || !bytes.HasPrefix(k, prefix) {
-		return nil
-	}
-	return unseal(k, v)
+// Lease is the journal of one account. It is fenced: once it has ended, Save fails with ErrLeaseLost and stores nothing.
+type Lease interface {
+	txmgr.Journal
+	Release(ctx context.Context) error
 }

@@ -1,4 +1,4 @@
-package store
+package boltfile
 
 import (
 	"encoding/binary"
@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"hash/fnv"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -16,7 +18,10 @@ import (
 // Format describes a file.
 type Format struct {
 	Version uint64
-	Buckets []string
+	// Buckets maps each bucket to the version that brought it.
+	Buckets map[string]uint64
+	// Migrate brings a file of an earlier version up to Version, in one transaction. Its new buckets exist by then.
+	Migrate func(tx Tx, from uint64) error
 	// Check is given how many values each bucket has, all of which match their checksums.
 	Check func(tx Tx, counts map[string]uint64) error
 }
@@ -26,15 +31,15 @@ const formatBucket = "format"
 var versionKey = []byte("version")
 
 // Open reads the whole file, and changes nothing in one that it refuses.
-// Unless it is to be read only, a file that is absent or empty is made.
-func Open(path string, format Format, readOnly bool) (*Store, error) {
+// Unless it is to be read only, a file that is absent or empty is made, and an older one is migrated.
+func Open(path string, format Format, readOnly bool) (*File, error) {
 	if info, err := os.Stat(path); err != nil && (readOnly || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, err
 	} else if err == nil && (!info.Mode().IsRegular() || readOnly && info.Size() == 0) {
 		return nil, ErrDamaged
 	}
 	var file *os.File
-	s := new(Store)
+	s := new(File)
 	err := guard(func() (err error) {
 		s.db, err = bolt.Open(path, 0o600, &bolt.Options{
 			Timeout: 250 * time.Millisecond, ReadOnly: readOnly, FreelistType: bolt.FreelistMapType,
@@ -57,20 +62,22 @@ func Open(path string, format Format, readOnly bool) (*Store, error) {
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	s.db.MaxBatchDelay = batchDelay
-	fresh := false
-	if err = checkHeaders(file, s.db.Info().PageSize); err == nil {
+	var version uint64 // 0 for a new file
+	err = checkHeaders(file, s.db.Info().PageSize)
+	if err == nil {
 		err = s.View(func(tx Tx) (err error) {
-			fresh, err = format.check(tx)
+			version, err = format.check(tx)
 			return err
 		})
+	}
+	if err == nil && readOnly && version == 0 {
+		err = ErrDamaged
 	}
 	if err == nil && !readOnly {
 		err = file.Chmod(0o600)
 	}
-	if err == nil && fresh {
-		if err = ErrDamaged; !readOnly {
-			err = s.Update(format.create)
-		}
+	if err == nil && !readOnly && version < format.Version {
+		err = s.Update(func(tx Tx) error { return format.upgrade(tx, version) })
 	}
 	if err != nil {
 		_ = s.Close()
@@ -96,36 +103,47 @@ func checkHeaders(file *os.File, pageSize int) error {
 	return nil
 }
 
-func (f Format) check(tx Tx) (fresh bool, err error) {
+// check verifies every record, and returns the file's version, or 0 if it is new.
+func (f Format) check(tx Tx) (version uint64, err error) {
 	if first, _ := tx.tx.Cursor().First(); first == nil && tx.tx.ID() <= 1 {
-		return true, nil
+		return 0, nil
 	}
-	if tx.tx.Bucket([]byte(formatBucket)) == nil {
-		return false, ErrDamaged
+	if !tx.Has(formatBucket) {
+		return 0, ErrDamaged
 	}
-	if version := tx.Number(formatBucket, versionKey); version > f.Version {
-		return false, fmt.Errorf("%w: it is version %d, and this program reads up to %d", ErrVersion, version, f.Version)
+	version = tx.Number(formatBucket, versionKey)
+	if version > f.Version {
+		return 0, fmt.Errorf("%w: it is version %d, and this program reads up to %d", ErrVersion, version, f.Version)
 	} else if version == 0 {
-		return false, ErrDamaged
+		return 0, ErrDamaged
 	}
 	counts := map[string]uint64{}
-	for _, bucket := range f.Buckets {
+	for bucket, since := range f.Buckets {
+		if since > version {
+			continue
+		}
 		var previous []byte
 		for key := range tx.From(bucket, nil, nil) {
 			// The first also ends a loop of pages. The second tests the pages above it, which have no checksum.
 			if string(key) <= string(previous) || tx.tx.Bucket([]byte(bucket)).Get(key) == nil {
-				return false, fmt.Errorf("%w: its records are out of order", ErrDamaged)
+				return 0, fmt.Errorf("%w: its records are out of order", ErrDamaged)
 			}
 			counts[bucket]++
 			previous = key
 		}
 	}
-	return false, f.Check(tx, counts)
+	return version, f.Check(tx, counts)
 }
 
-func (f Format) create(tx Tx) error {
-	for _, bucket := range append([]string{formatBucket}, f.Buckets...) {
-		if _, err := tx.tx.CreateBucket([]byte(bucket)); err != nil {
+// upgrade makes the buckets that a file of an earlier version lacks, and migrates it unless it is new.
+func (f Format) upgrade(tx Tx, from uint64) error {
+	for _, bucket := range append(slices.Sorted(maps.Keys(f.Buckets)), formatBucket) {
+		if _, err := tx.tx.CreateBucketIfNotExists([]byte(bucket)); err != nil {
+			return err
+		}
+	}
+	if from > 0 {
+		if err := f.Migrate(tx, from); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,150 @@
+package fees
+
+import (
+	"context"
+	"math/big"
+	"slices"
+	"sync"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/lru"
+	"github.com/ethereum/go-ethereum/core/types"
+
+	"github.com/rpcrotor/rpcrotor/provider"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+const (
+	historyBlocks = 20
+	// minSamples is the fewest tips whose median one outlier cannot set.
+	minSamples = 3
+	maxOwnTips = 4096
+	// keptTips is how many different tips of the market are remembered.
+	keptTips = 16
+	// outlierFactor is how many times the usual tip an outlier is at least.
+	outlierFactor = 10
+)
+
+// Estimator quotes a chain's fees from its recent blocks. It is safe for concurrent use.
+//
+// It remembers the tips of our own transactions and leaves them out. On a quiet
+// chain they are all that the blocks show, so one high tip would be paid for ever.
+type Estimator struct {
+	client *provider.Client
+	own    *lru.Cache[string, struct{}]
+
+	mu     sync.Mutex
+	market []*big.Int // the latest different tips that came from others
+}
+
+// NewEstimator returns an Estimator that reads through the client.
+func NewEstimator(client *provider.Client) *Estimator {
+	return &Estimator{client: client, own: lru.NewCache[string, struct{}](maxOwnTips)}
+}
+
+// Sent records the tip of one of our transactions.
+func (e *Estimator) Sent(tx *types.Transaction) { e.own.Add(tx.GasTipCap().String(), struct{}{}) }
+
+func (e *Estimator) isOwn(tip *big.Int) bool { return e.own.Contains(tip.String()) }
+
+// Quote takes the median of others' tips if most recent blocks have some, and otherwise the node's suggestion.
+func (e *Estimator) Quote(ctx context.Context) (Quote, error) {
+	baseFee, tips, blocks, err := e.history(ctx)
+	if err != nil {
+		return Quote{}, err
+	}
+	var tip *big.Int
+	switch {
+	case baseFee == nil || baseFee.Sign() == 0:
+		baseFee = nil
+		tip, err = e.client.SuggestGasPrice(ctx)
+	case len(tips) >= max(minSamples, blocks/2):
+		return Quote{baseFee, distinct(e.remember(median(tips)))}, nil
+	default:
+		tip, err = e.client.SuggestGasTipCap(ctx)
+		if unsupported(err) {
+			tip, err = new(big.Int), nil
+			if len(tips) >= minSamples {
+				tip = median(tips)
+			}
+		}
+	}
+	if err != nil {
+		return Quote{}, err
+	}
+	return Quote{baseFee, distinct(e.checkSuggestion(tip, tips))}, nil
+}
+
+// history returns the next base fee, the median tip of each recent block that has others' tips, and the number of blocks.
+func (e *Estimator) history(ctx context.Context) (baseFee *big.Int, tips []*big.Int, blocks int, err error) {
+	history, err := e.client.FeeHistory(ctx, historyBlocks, nil, []float64{50})
+	if err != nil && !unsupported(err) {
+		return nil, nil, 0, err
+	}
+	if err != nil || len(history.BaseFee) == 0 {
+		header, err := e.client.HeaderByNumber(ctx, nil)
+		if err != nil {
+			return nil, nil, 0, err
+		}
+		return header.BaseFee, nil, 0, nil
+	}
+	for _, reward := range history.Reward {
+		if len(reward) > 0 && reward[0] != nil && reward[0].Sign() > 0 && !e.isOwn(reward[0]) {
+			tips = append(tips, reward[0])
+		}
+	}
+	return history.BaseFee[len(history.BaseFee)-1], tips, len(history.Reward), nil
+}
+
+// checkSuggestion replaces a node's suggestion with the usual tip if it
+// only repeats one of our tips, or an outlier among the few recent ones.
+func (e *Estimator) checkSuggestion(suggested *big.Int, recent []*big.Int) *big.Int {
+	usual := e.usual()
+	if usual == nil {
+		return e.remember(suggested)
+	}
+	farAbove := suggested.Cmp(new(big.Int).Mul(usual, big.NewInt(outlierFactor))) > 0
+	asHigh := 0
+	for _, tip := range recent {
+		if tip.Cmp(suggested) >= 0 {
+			asHigh++
+		}
+	}
+	if e.isOwn(suggested) || farAbove && asHigh > 0 && asHigh < minSamples {
+		return usual
+	}
+	return e.remember(suggested)
+}
+
+func (e *Estimator) remember(tip *big.Int) *big.Int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if n := len(e.market); n == 0 || e.market[n-1].Cmp(tip) != 0 {
+		e.market = append(e.market[max(n-keptTips+1, 0):], tip)
+	}
+	return tip
+}
+
+// usual is the median of the market's latest tips, or nil before the first.
+func (e *Estimator) usual() *big.Int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.market) == 0 {
+		return nil
+	}
+	return median(e.market)
+}
+
+// distinct adds one wei, so that our tip can later be told from the one that it follows.
+func distinct(tip *big.Int) *big.Int { return new(big.Int).Add(tip, common.Big1) }
+
+// median takes the lower of two in the middle.
+func median(tips []*big.Int) *big.Int {
+	return slices.SortedFunc(slices.Values(tips), (*big.Int).Cmp)[(len(tips)-1)/2]
+}
+
+// unsupported reports that the chain does not have the method, as opposed to failing at it.
+func unsupported(err error) bool {
+	class := provider.ClassOf(err)
+	return class == rotation.Unsupported || class == rotation.Answer || class == rotation.Unrecognized
+}

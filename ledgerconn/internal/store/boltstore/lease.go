@@ -1,0 +1,118 @@
+package boltstore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
+)
+
+// lease implements store.Lease.
+type lease struct {
+	store   *Store
+	account store.Account
+}
+
+// Lease never expires by itself, as the process that holds it also holds the file.
+func (s *Store) Lease(ctx context.Context, account store.Account) (store.Lease, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.leases[account] != nil {
+		return nil, store.ErrLeased
+	}
+	l := &lease{s, account}
+	s.leases[account] = l
+	return l, nil
+}
+
+func (l *lease) Release(context.Context) error {
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	if l.store.leases[l.account] == l {
+		delete(l.store.leases, l.account)
+	}
+	return nil
+}
+
+func (l *lease) current() bool {
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	return l.store.leases[l.account] == l
+}
+
+func (l *lease) Load(ctx context.Context) (txmgr.Record, []txmgr.Payment, error) {
+	var record txmgr.Record
+	unfinished, err := view(ctx, l.store, func(tx boltfile.Tx) (_ []txmgr.Payment, err error) {
+		record, err = getAccount(tx, accountPrefix(l.account))
+		if err != nil {
+			return nil, err
+		}
+		return withNonces(tx, accountPrefix(l.account))
+	})
+	return record, unfinished, err
+}
+
+// withNonces returns an account's entries that have a nonce and are not final.
+func withNonces(tx boltfile.Tx, prefix []byte) ([]txmgr.Payment, error) {
+	inBlocks, _, landedErr := scan(tx, landed, prefix, nil, 0)
+	inFlight, _, flyingErr := scan(tx, flying, prefix, nil, 0)
+	return paymentsOf(append(inBlocks, inFlight...)), cmp.Or(landedErr, flyingErr)
+}
+
+func paymentsOf(found []store.Entry) []txmgr.Payment {
+	payments := make([]txmgr.Payment, len(found))
+	for i, e := range found {
+		payments[i] = e.Payment
+	}
+	return payments
+}
+
+func (l *lease) Queued(ctx context.Context, after uint64, limit int) ([]txmgr.Payment, error) {
+	return view(ctx, l.store, func(tx boltfile.Tx) ([]txmgr.Payment, error) {
+		found, _, err := scan(tx, queued, accountPrefix(l.account), withNumbers(nil, after+1), limit)
+		return paymentsOf(found), err
+	})
+}
+
+func (l *lease) Get(ctx context.Context, key string) (txmgr.Payment, error) {
+	e, err := view(ctx, l.store, func(tx boltfile.Tx) (store.Entry, error) { return l.get(tx, key) })
+	return e.Payment, err
+}
+
+// get finds only the account's own entries.
+func (l *lease) get(tx boltfile.Tx, key string) (store.Entry, error) {
+	e, err := get(tx, []byte(key))
+	if err == nil && e.Account != l.account {
+		return store.Entry{}, store.ErrUnknownKey
+	}
+	return e, err
+}
+
+func (l *lease) Save(ctx context.Context, record txmgr.Record, payments []txmgr.Payment) error {
+	return l.store.update(ctx, func(tx boltfile.Tx) error {
+		if !l.current() {
+			return store.ErrLeaseLost
+		}
+		for _, p := range payments {
+			old, err := l.get(tx, p.Key)
+			if err != nil {
+				return err
+			}
+			// The sequence tells it from a later entry under the same key.
+			if old.Version != p.Version || old.Sequence != p.Sequence {
+				return fmt.Errorf("%w: %.80q", txmgr.ErrConflict, p.Key)
+			}
+			p.Version++
+			if err := cmp.Or(remove(tx, old), put(tx, store.Entry{Account: l.account, Payment: p})); err != nil {
+				return err
+			}
+		}
+		return putAccount(tx, accountPrefix(l.account), record)
+	})
+}

@@ -1,0 +1,101 @@
+package boltstore
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
+)
+
+// formatOneFields are the members that only records of format 1 have.
+type formatOneFields struct {
+	Variants []*signed `json:"variants,omitempty"`
+	// Refused were turned away by an endpoint while the entry was queued. They share a nonce, and can be mined.
+	Refused      []*signed `json:"refused,omitempty"`
+	Released     bool      `json:"released,omitzero"` // the caller has asked for one resend
+	Cancelled    bool      `json:"cancelled,omitzero"`
+	Cancellation *signed   `json:"cancellation,omitzero"`
+}
+
+// upgrade turns a record of format 1 into one of today's.
+func (r *record) upgrade() {
+	old := r.formatOneFields
+	for _, tx := range old.Refused {
+		r.Transactions = append(r.Transactions, variant{Tx: tx, Sends: 1, Refusals: 1})
+	}
+	for _, tx := range old.Variants {
+		r.Transactions = append(r.Transactions, variant{Tx: tx, Sends: 1})
+	}
+	if old.Cancellation != nil {
+		r.Transactions = append(r.Transactions, variant{Tx: old.Cancellation, Empty: true, Sends: 1})
+	}
+	r.Sends += len(old.Refused)
+	r.Accepted, r.ResendOnce = len(old.Variants) > 0, old.Released
+	if old.Cancelled {
+		r.Cancel, r.CancelNote = txmgr.ByCaller, cmp.Or(r.Reason, "it was cancelled")
+	}
+	switch r.State {
+	case txmgr.Queued:
+		if len(old.Refused) > 0 {
+			r.State, r.SignedAt = txmgr.InDoubt, r.SubmittedAt
+		}
+	case txmgr.Mined:
+		r.Result = txmgr.Succeeded
+	case txmgr.Reverted:
+		r.Result = txmgr.Failed
+	}
+	// Format 1 took a missing receipt for proof, forgot some refused bytes, and could guess at finality.
+	r.Unproven = !r.FinalAt.IsZero() && r.State != txmgr.Mined
+}
+
+// migrate changes what format 2 keeps in another place. The other records are upgraded as they are read.
+func migrate(tx boltfile.Tx, _ uint64) error {
+	return cmp.Or(moveRefused(tx), moveFloors(tx))
+}
+
+// moveRefused takes the entries whose bytes have left out of the queue.
+func moveRefused(tx boltfile.Tx) error {
+	var keys [][]byte
+	for _, key := range tx.From(queued, nil, nil) {
+		if bytes.Contains(tx.Get(entries, key), []byte(`"refused":`)) {
+			keys = append(keys, slices.Clone(key))
+		}
+	}
+	for _, key := range keys {
+		e, err := get(tx, key)
+		if err != nil {
+			return err
+		}
+		asIndexed := e
+		asIndexed.State = txmgr.Queued
+		if err := cmp.Or(remove(tx, asIndexed), put(tx, e)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// moveFloors makes each account's record from its nonce floor. That of format 1 also counted blocks that were not final.
+func moveFloors(tx boltfile.Tx) error {
+	floorPrefix := []byte("floor ")
+	var keys [][]byte
+	for key := range tx.From(numbers, floorPrefix, nil) {
+		keys = append(keys, slices.Clone(key))
+	}
+	for _, key := range keys {
+		prefix, floor := key[len(floorPrefix):], tx.Number(numbers, key)
+		unfinished, err := withNonces(tx, prefix)
+		if err != nil {
+			return err
+		}
+		for _, p := range unfinished {
+			floor = min(floor, p.Nonce)
+		}
+		if err := cmp.Or(putAccount(tx, prefix, txmgr.Record{Floor: floor}), tx.Delete(numbers, key)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,160 @@
+package boltstore
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/core/types"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
+)
+
+// record is an entry on disk, as JSON.
+type record struct {
+	// Format is absent from a record of format 1, which stays as it is until its entry changes.
+	Format   uint64         `json:"format"`
+	Key      string         `json:"key"`
+	Sequence uint64         `json:"sequence"`
+	Version  uint64         `json:"version,omitzero"`
+	Chain    string         `json:"chain"`
+	From     common.Address `json:"from"`
+	To       common.Address `json:"to"`
+	Value    *hexutil.Big   `json:"value"`
+	Data     hexutil.Bytes  `json:"data,omitempty"`
+	Gas      uint64         `json:"gas,omitzero"`
+	Expiry   time.Time      `json:"expiry,omitzero"`
+	Given    *signed        `json:"given,omitzero"`
+
+	State        txmgr.State `json:"state"`
+	Reason       string      `json:"reason,omitzero"`
+	Held         bool        `json:"held,omitzero"`
+	Unproven     bool        `json:"unproven,omitzero"`
+	ClearedBelow uint64      `json:"cleared_below,omitzero"`
+
+	Transactions []variant   `json:"transactions,omitempty"`
+	Since        uint64      `json:"since,omitzero"`
+	Accepted     bool        `json:"accepted,omitzero"`
+	NonceFree    bool        `json:"nonce_free,omitzero"`
+	ResendOnce   bool        `json:"resend_once,omitzero"`
+	Cancel       txmgr.Cause `json:"cancel,omitzero"`
+	CancelNote   string      `json:"cancel_note,omitzero"`
+	Requeue      bool        `json:"requeue,omitzero"`
+
+	Result    txmgr.Result `json:"result,omitzero"`
+	MinedHash common.Hash  `json:"mined_hash,omitzero"`
+	Block     uint64       `json:"block,omitzero"`
+	BlockHash common.Hash  `json:"block_hash,omitzero"`
+
+	SubmittedAt time.Time `json:"submitted_at"`
+	SignedAt    time.Time `json:"signed_at,omitzero"`
+	SentAt      time.Time `json:"sent_at,omitzero"`
+	FinalAt     time.Time `json:"final_at,omitzero"`
+	Sends       int       `json:"sends,omitzero"`
+
+	formatOneFields
+}
+
+type variant struct {
+	Tx       *signed `json:"tx"`
+	Empty    bool    `json:"empty,omitzero"`
+	Sends    int     `json:"sends"`
+	Refusals int     `json:"refusals,omitzero"`
+}
+
+// signed is saved as the bytes that are sent.
+type signed struct{ tx *types.Transaction }
+
+func (s *signed) MarshalText() ([]byte, error) {
+	raw, err := s.tx.MarshalBinary()
+	return []byte(hexutil.Encode(raw)), err
+}
+
+func (s *signed) UnmarshalText(text []byte) error {
+	raw, err := hexutil.Decode(string(text))
+	s.tx = new(types.Transaction)
+	return cmp.Or(err, s.tx.UnmarshalBinary(raw))
+}
+
+func encode(e store.Entry) ([]byte, error) {
+	r := record{
+		Format: format.Version, Key: e.Key, Sequence: e.Sequence, Version: e.Version, Chain: e.Chain, From: e.From,
+		To: *cmp.Or(e.Content.To, new(common.Address)), Value: (*hexutil.Big)(e.Content.Value), Data: e.Content.Data, Gas: e.Content.Gas, Expiry: e.Expiry,
+		State: e.State, Reason: e.Reason, Held: e.Held, Unproven: e.Unproven, ClearedBelow: e.ClearedBelow,
+		Since: e.Since, Accepted: e.Accepted, NonceFree: e.Released, ResendOnce: e.ResendOnce, Cancel: e.Cancel, CancelNote: e.CancelNote, Requeue: e.Requeue,
+		Result: e.Inclusion.Result, MinedHash: e.Inclusion.Hash, Block: e.Inclusion.Block, BlockHash: e.Inclusion.BlockHash,
+		SubmittedAt: e.SubmittedAt, SignedAt: e.SignedAt, SentAt: e.SentAt, FinalAt: e.FinalAt, Sends: e.Sends,
+	}
+	if e.Given != nil {
+		r.Given = &signed{e.Given}
+	}
+	for _, v := range e.Variants {
+		r.Transactions = append(r.Transactions, variant{&signed{v.Tx}, v.Empty, v.Sends, v.Refusals})
+	}
+	return json.Marshal(r)
+}
+
+func decode(data []byte) (store.Entry, error) {
+	var r record
+	if err := json.Unmarshal(data, &r); err != nil {
+		return store.Entry{}, fmt.Errorf("%w: %w", boltfile.ErrDamaged, err)
+	}
+	if r.Format == 0 {
+		r.upgrade()
+	}
+	p := txmgr.Payment{
+		Key: r.Key, Sequence: r.Sequence, Version: r.Version, Expiry: r.Expiry,
+		Content: fees.Content{To: &r.To, Value: r.Value.ToInt(), Data: r.Data, Gas: r.Gas},
+		State:   r.State, Reason: r.Reason, Held: r.Held, Unproven: r.Unproven, ClearedBelow: r.ClearedBelow,
+		Since: r.Since, Accepted: r.Accepted, Released: r.NonceFree, ResendOnce: r.ResendOnce, Cancel: r.Cancel, CancelNote: r.CancelNote, Requeue: r.Requeue,
+		Inclusion:   txmgr.Inclusion{Result: r.Result, Hash: r.MinedHash, Block: r.Block, BlockHash: r.BlockHash},
+		SubmittedAt: r.SubmittedAt, SignedAt: r.SignedAt, SentAt: r.SentAt, FinalAt: r.FinalAt, Sends: r.Sends,
+	}
+	if r.Given != nil {
+		p.Given = r.Given.tx
+	}
+	for _, v := range r.Transactions {
+		p.Variants = append(p.Variants, txmgr.Variant{Tx: v.Tx.tx, Empty: v.Empty, Sends: v.Sends, Refusals: v.Refusals})
+		p.Nonce = v.Tx.tx.Nonce()
+	}
+	return store.Entry{Account: store.Account{Chain: r.Chain, From: r.From}, Payment: p}, nil
+}
+
+// accountRecord is a txmgr.Record on disk, as JSON.
+type accountRecord struct {
+	Floor uint64 `json:"floor"`
+	// Unknown holds the first nonce, the end and the sequence of each span.
+	Unknown [][3]uint64 `json:"unknown,omitempty"`
+}
+
+func putAccount(tx boltfile.Tx, prefix []byte, r txmgr.Record) error {
+	saved := accountRecord{Floor: r.Floor}
+	for _, span := range r.Unknown {
+		saved.Unknown = append(saved.Unknown, [3]uint64{span.First, span.End, span.Through})
+	}
+	data, err := json.Marshal(saved)
+	if err != nil {
+		return err
+	}
+	return tx.Put(accounts, prefix, data)
+}
+
+func getAccount(tx boltfile.Tx, prefix []byte) (txmgr.Record, error) {
+	var saved accountRecord
+	if data := tx.Get(accounts, prefix); data != nil {
+		if err := json.Unmarshal(data, &saved); err != nil {
+			return txmgr.Record{}, fmt.Errorf("%w: %w", boltfile.ErrDamaged, err)
+		}
+	}
+	r := txmgr.Record{Floor: saved.Floor}
+	for _, span := range saved.Unknown {
+		r.Unknown = append(r.Unknown, txmgr.Span{First: span[0], End: span[1], Through: span[2]})
+	}
+	return r, nil
+}

@@ -1,0 +1,288 @@
+// Package storetest is the conformance suite that every store.Store must pass.
+package storetest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math/big"
+	"reflect"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/core/types"
+
+	"github.com/rpcrotor/rpcrotor/internal/expect"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
+)
+
+// Run tests an implementation. For each test, newStorage makes empty storage, and returns a function that opens it.
+func Run(t *testing.T, newStorage func(*testing.T) (open func() store.Store)) {
+	for name, test := range map[string]func(*suite){
+		"a key is inserted once":                insertsOnce,
+		"every field outlasts a restart":        keepsEveryField,
+		"a save is at a version, and whole":     savesAtAVersion,
+		"a lease is exclusive and fenced":       fencesLeases,
+		"entries are found by their state":      findsByState,
+		"overdue and old entries are found":     findsByTime,
+		"a chain keeps its first id":            bindsChains,
+		"a context that has ended changes none": obeysContexts,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := &suite{T: t, ctx: t.Context(), open: newStorage(t)}
+			s.store = s.open()
+			defer func() { expect.OK(t, s.store.Close()) }()
+			test(s)
+		})
+	}
+}
+
+type suite struct {
+	*testing.T
+	ctx   context.Context
+	open  func() store.Store
+	store store.Store
+}
+
+var (
+	alice = store.Account{Chain: "dev", From: common.Address{1}}
+	bob   = store.Account{Chain: "dev", From: common.Address{2}}
+	epoch = time.Unix(1e9, 0).UTC()
+)
+
+const roomy = 1000
+
+func queued(account store.Account, key string) store.Entry {
+	content := fees.Content{To: &common.Address{9}, Value: big.NewInt(5)}
+	return store.Entry{Account: account, Payment: txmgr.Payment{Key: key, Content: content, State: txmgr.Queued, SubmittedAt: epoch}}
+}
+
+func sentAt(p txmgr.Payment, nonce uint64, state txmgr.State) txmgr.Payment {
+	p.State, p.Nonce = state, nonce
+	p.Variants = []txmgr.Variant{{Tx: types.NewTx(&types.LegacyTx{Nonce: nonce}), Sends: 1}}
+	return p
+}
+
+func (s *suite) insert(e store.Entry) txmgr.Payment {
+	s.Helper()
+	saved, err := s.store.Insert(s.ctx, e, roomy)
+	expect.OK(s, err)
+	return saved.Payment
+}
+
+func (s *suite) get(key string) txmgr.Payment {
+	s.Helper()
+	saved, err := s.store.Get(s.ctx, key)
+	expect.OK(s, err)
+	return saved.Payment
+}
+
+func (s *suite) lease(account store.Account) store.Lease {
+	s.Helper()
+	lease, err := s.store.Lease(s.ctx, account)
+	expect.OK(s, err)
+	return lease
+}
+
+func (s *suite) save(lease store.Lease, entries ...txmgr.Payment) {
+	s.Helper()
+	expect.OK(s, lease.Save(s.ctx, txmgr.Record{}, entries))
+}
+
+func (s *suite) restart() {
+	expect.OK(s, s.store.Close())
+	s.store = s.open()
+}
+
+func keysOf(payments []txmgr.Payment) string {
+	var keys []string
+	for _, p := range payments {
+		keys = append(keys, p.Key)
+	}
+	return strings.Join(keys, " ")
+}
+
+func (s *suite) collect(entries iter.Seq2[store.Entry, error]) (payments []txmgr.Payment) {
+	for e, err := range entries {
+		expect.OK(s, err)
+		payments = append(payments, e.Payment)
+	}
+	return payments
+}
+
+func insertsOnce(s *suite) {
+	var twins sync.WaitGroup
+	for range 20 {
+		twins.Go(func() {
+			saved, err := s.store.Insert(s.ctx, queued(alice, "a"), 2)
+			expect.Equal(s, "the error and sequence of each of 20 inserts", fmt.Sprint(err, saved.Sequence), "<nil> 1")
+		})
+	}
+	twins.Wait()
+	expect.Equal(s, "the sequence of the next key", s.insert(queued(bob, "b")).Sequence, 2)
+	_, err := s.store.Insert(s.ctx, queued(alice, "c"), 2)
+	expect.Is(s, err, store.ErrFull)
+	saved, err := s.store.Insert(s.ctx, queued(bob, "a"), 2)
+	expect.OK(s, err)
+	expect.Equal(s, "the account of a repeat, with the queue full", saved.Account, alice)
+	_, err = s.store.Get(s.ctx, "c")
+	expect.Is(s, err, store.ErrUnknownKey)
+	last, err := s.store.LastSequence(s.ctx)
+	expect.OK(s, err)
+	expect.Equal(s, "the last sequence", last, 2)
+}
+
+func keepsEveryField(s *suite) {
+	e := queued(alice, "a")
+	e.Content.Data, e.Content.Gas, e.Expiry = []byte{1, 2}, 7, epoch.Add(time.Hour)
+	e.Given = types.NewTx(&types.LegacyTx{Nonce: 3, Gas: 1})
+	p := sentAt(s.insert(e), 3, txmgr.Reverted)
+	p.Variants = append(p.Variants, txmgr.Variant{Tx: types.NewTx(&types.LegacyTx{Nonce: 3, Gas: 2}), Empty: true, Sends: 4, Refusals: 2})
+	p.Reason, p.CancelNote, p.Cancel = "why", "note", txmgr.ByRefusal
+	p.Held, p.Unproven, p.Accepted, p.Released, p.ResendOnce, p.Requeue = true, true, true, true, true, true
+	p.ClearedBelow, p.Since, p.Sends = 11, 12, 13
+	p.Inclusion = txmgr.Inclusion{Result: txmgr.Failed, Hash: common.Hash{1}, Block: 14, BlockHash: common.Hash{2}}
+	p.SignedAt, p.SentAt, p.FinalAt = epoch.Add(time.Second), epoch.Add(2*time.Second), epoch.Add(3*time.Second)
+	record := txmgr.Record{Floor: 4, Unknown: []txmgr.Span{{First: 1, End: 2, Through: 3}}}
+	expect.OK(s, s.lease(alice).Save(s.ctx, record, []txmgr.Payment{p}))
+	p.Version++
+
+	s.restart()
+	got := s.get("a")
+	got = got.Snapshot()
+	// By reflection, so that a field which is added later cannot be forgotten here, in Snapshot or in the store.
+	for field, want := range reflect.ValueOf(p).Fields() {
+		if field.IsExported() {
+			expect.Equal(s, field.Name+" is set by this test", !want.IsZero(), true)
+			expect.Equal(s, field.Name, describe(reflect.ValueOf(got).FieldByName(field.Name)), describe(want))
+		}
+	}
+	loaded, _, err := s.lease(alice).Load(s.ctx)
+	expect.OK(s, err)
+	expect.Equal(s, "the account's record", fmt.Sprint(loaded), fmt.Sprint(record))
+}
+
+// describe prints a field by its meaning, not by its pointers.
+func describe(v reflect.Value) string {
+	switch v := v.Interface().(type) {
+	case *types.Transaction:
+		return v.Hash().Hex()
+	case []txmgr.Variant:
+		var all string
+		for _, variant := range v {
+			all += fmt.Sprint(variant.Tx.Hash(), variant.Empty, variant.Sends, variant.Refusals)
+		}
+		return all
+	case fees.Content:
+		return fmt.Sprint(v.To, v.Value, v.Data, v.Gas)
+	case time.Time:
+		return v.UTC().String()
+	default:
+		return fmt.Sprint(v)
+	}
+}
+
+func savesAtAVersion(s *suite) {
+	a, b := s.insert(queued(alice, "a")), s.insert(queued(alice, "b"))
+	lease := s.lease(alice)
+	b.Reason = "first"
+	s.save(lease, b)
+
+	a.Reason, b.Reason = "second", "second"
+	expect.Is(s, lease.Save(s.ctx, txmgr.Record{Floor: 9}, []txmgr.Payment{a, b}), txmgr.ErrConflict)
+	record, _, err := lease.Load(s.ctx)
+	expect.OK(s, err)
+	expect.Equal(s, "the reasons and the floor after a refused save", fmt.Sprintf("%q %q %d", s.get("a").Reason, s.get("b").Reason, record.Floor), `"" "first" 0`)
+}
+
+func fencesLeases(s *suite) {
+	a, b := s.insert(queued(alice, "a")), s.insert(queued(bob, "b"))
+	old := s.lease(alice)
+	_, err := s.store.Lease(s.ctx, alice)
+	expect.Is(s, err, store.ErrLeased)
+	expect.Is(s, old.Save(s.ctx, txmgr.Record{}, []txmgr.Payment{b}), store.ErrUnknownKey)
+	s.save(s.lease(bob), b)
+
+	expect.OK(s, old.Release(s.ctx))
+	current := s.lease(alice)
+	expect.Is(s, old.Save(s.ctx, txmgr.Record{}, []txmgr.Payment{a}), store.ErrLeaseLost)
+	expect.OK(s, old.Release(s.ctx)) // which must not end the new one
+	s.save(current, a)
+}
+
+func findsByState(s *suite) {
+	p := map[string]txmgr.Payment{}
+	for key := range strings.FieldsSeq("final first mined held pending second doubt third") {
+		p[key] = s.insert(queued(alice, key))
+	}
+	finished := s.insert(queued(bob, "other"))
+	finished.State, finished.FinalAt = txmgr.Rejected, epoch
+	s.save(s.lease(bob), finished)
+	final, held := sentAt(p["final"], 0, txmgr.Mined), p["held"]
+	final.FinalAt, held.Held = epoch, true
+	lease := s.lease(alice)
+	s.save(lease, final, held, sentAt(p["mined"], 1, txmgr.Mined), sentAt(p["pending"], 2, txmgr.Pending), sentAt(p["doubt"], 3, txmgr.InDoubt))
+
+	_, withNonces, err := lease.Load(s.ctx)
+	expect.OK(s, err)
+	expect.Equal(s, "the entries that Load gives", keysOf(withNonces), "mined pending doubt")
+	next, err := lease.Queued(s.ctx, 0, 2)
+	expect.OK(s, err)
+	expect.Equal(s, "the first two queued", keysOf(next), "first second")
+	next, err = lease.Queued(s.ctx, next[1].Sequence, 2)
+	expect.OK(s, err)
+	expect.Equal(s, "the queued after those", keysOf(next), "third")
+	counts, err := s.store.Counts(s.ctx, "dev")
+	expect.OK(s, err)
+	expect.Equal(s, "the counts", counts, store.Counts{Queued: 4, Held: 1, InFlight: 2})
+	accounts, err := s.store.Unfinished(s.ctx)
+	expect.OK(s, err)
+	expect.Equal(s, "the accounts with work", fmt.Sprint(accounts), fmt.Sprint([]store.Account{alice}))
+	expect.Equal(s, "all entries", keysOf(s.collect(s.store.All(s.ctx))), "pending doubt held first second third mined final other")
+}
+
+func findsByTime(s *suite) {
+	for _, minutes := range []int{3, 1, 2} {
+		e := queued(alice, fmt.Sprint("in", minutes))
+		e.Expiry = epoch.Add(time.Duration(minutes) * time.Minute)
+		s.insert(e)
+	}
+	overdue := s.collect(s.store.Overdue(s.ctx, epoch.Add(2*time.Minute)))
+	expect.Equal(s, "the entries overdue after two minutes", keysOf(overdue), "in1 in2")
+
+	for i := range overdue {
+		overdue[i].State, overdue[i].FinalAt = txmgr.Expired, overdue[i].Expiry
+	}
+	s.save(s.lease(alice), overdue...)
+	expect.Equal(s, "those overdue once they have ended", keysOf(s.collect(s.store.Overdue(s.ctx, epoch.Add(time.Hour)))), "in3")
+	for _, want := range []int{1, 0} {
+		deleted, err := s.store.Forget(s.ctx, epoch.Add(90*time.Second))
+		expect.OK(s, err)
+		expect.Equal(s, "entries forgotten", deleted, want)
+	}
+	expect.Equal(s, "the entries left", keysOf(s.collect(s.store.All(s.ctx))), "in3 in2")
+}
+
+func bindsChains(s *suite) {
+	for _, id := range []uint64{1337, 1} {
+		saved, err := s.store.BindChain(s.ctx, "dev", id)
+		expect.OK(s, err)
+		expect.Equal(s, fmt.Sprint("the chain's id after binding it to ", id), saved, 1337)
+		s.restart()
+	}
+}
+
+func obeysContexts(s *suite) {
+	ended, cancel := context.WithCancel(s.ctx)
+	cancel()
+	_, err := s.store.Insert(ended, queued(alice, "a"), roomy)
+	expect.Is(s, err, context.Canceled)
+	_, err = s.store.Get(s.ctx, "a")
+	expect.Equal(s, "the key is unknown", errors.Is(err, store.ErrUnknownKey), true)
+}

@@ -1,0 +1,151 @@
+package txmgr
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// command changes one entry at the operator's word. The entry is the one in memory if it has a nonce and is not final.
+func (q *Queue) command(ctx context.Context, key string, change func(s *state, p *Payment, now time.Time) error) error {
+	a := q.account
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.queue != q {
+		return errDetached
+	}
+	if err := a.reloadLocked(ctx); err != nil {
+		return err
+	}
+	s := &a.state
+	var p *Payment
+	if i := slices.IndexFunc(s.payments, func(p *Payment) bool { return p.Key == key }); i >= 0 {
+		p = s.payments[i]
+	} else {
+		saved, err := q.cfg.Journal.Get(ctx, key)
+		if err != nil {
+			return err
+		}
+		p = &saved
+	}
+	now := a.manager.now()
+	if err := change(s, p, now); err != nil {
+		return err
+	}
+	s.review(p, now)
+	s.touch(p)
+	q.Wake()
+	signal(q.wakeWatcher)
+	return a.observeLocked(ctx)
+}
+
+var errHeld = errors.New("it is held, as it may have been paid: see its Reason, and call Resolve")
+
+// Resend lets the saved bytes of an entry that is not mined go out once more, whatever the policy.
+func (q *Queue) Resend(ctx context.Context, key string) error {
+	return q.command(ctx, key, func(_ *state, p *Payment, _ time.Time) error {
+		if p.State != InDoubt && p.State != Pending {
+			return fmt.Errorf("it is %s, not in doubt", p.State)
+		}
+		p.ResendOnce, p.Released = true, false
+		p.delivery.sendAt = time.Time{}
+		return nil
+	})
+}
+
+// Cancel ends a queued entry, or has an empty transaction race one that has been sent.
+func (q *Queue) Cancel(ctx context.Context, key string) error {
+	return q.command(ctx, key, func(s *state, p *Payment, now time.Time) error {
+		switch {
+		case p.State.Ended():
+			return fmt.Errorf("it is already %s", p.State)
+		case p.Held:
+			return errHeld
+		case p.State == Queued && q.maybePaid(p):
+			return errors.New(backupNote + ", and may have paid it: wait until they are found, or call Resolve first")
+		case p.State == Queued:
+			p.end(Rejected, cancelledNote, now)
+		case !s.canSign:
+			return errors.New("it has been sent, and its account is not among the Config's")
+		default:
+			s.cancel(p, ByCaller, cancelledNote)
+		}
+		return nil
+	})
+}
+
+// Retry queues again an entry that provably was not paid.
+func (q *Queue) Retry(ctx context.Context, key string) error {
+	return q.command(ctx, key, func(_ *state, p *Payment, _ time.Time) error {
+		switch {
+		case p.Held:
+			return errHeld
+		case p.State == Queued:
+			return nil
+		case p.State == Mined:
+			return errors.New("it was paid")
+		case !p.State.Ended():
+			return fmt.Errorf("it is %s, and may still be paid", p.State)
+		case !p.Final():
+			return fmt.Errorf("it is %s in a block that is not final, so a reorg may still pay it", p.State)
+		case p.Unproven:
+			return fmt.Errorf("it ended as %s under file format 1, which did not prove that it was not paid: check the chain, and call Resolve", p.State)
+		case p.Given != nil && len(p.Variants) > 0:
+			return fmt.Errorf("its nonce, %d, is used: sign it again, and submit that under a new key", p.Nonce)
+		}
+		p.requeue("")
+		p.Expiry = time.Time{}
+		return nil
+	})
+}
+
+// Resolve takes the operator's word on whether an entry was paid, where the chain cannot tell.
+func (q *Queue) Resolve(ctx context.Context, key string, paid bool) error {
+	return q.command(ctx, key, func(s *state, p *Payment, now time.Time) error {
+		const notPaid = "the operator found that it was not paid"
+		suspect := p.State == Queued && p.Sequence <= s.inherited
+		if !p.Held && !p.Unproven && !suspect {
+			return fmt.Errorf("it is %s, and is not held", p.State)
+		}
+		s.remove(p)
+		switch {
+		case paid:
+			p.end(Mined, "", now)
+		case p.Unproven:
+		case p.State == Queued && p.Held:
+			p.Held, p.Reason, p.Inclusion = false, "", Inclusion{}
+		case p.State == Queued:
+			p.ClearedBelow = max(p.ClearedBelow, s.count)
+		case p.Inclusion.Result == NoReceipt:
+			p.end(Reverted, notPaid, now)
+		default:
+			p.ClearedBelow = max(p.ClearedBelow, p.Nonce+1)
+			p.end(Replaced, notPaid, now)
+		}
+		p.Unproven = false
+		return nil
+	})
+}
+
+// Expire ends the queued entries whose time has passed. It leaves those that
+// the journal had at its opening, until the chain has shown that no forgotten run paid them.
+func (q *Queue) Expire(ctx context.Context, entries []Payment) error {
+	a := q.account
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if err := a.reloadLocked(ctx); err != nil {
+		return err
+	}
+	now := a.manager.now()
+	var expired []*Payment
+	for i := range entries {
+		p := &entries[i]
+		if p.State == Queued && p.overdue(now) && !p.Held && !q.unchecked(p) {
+			p.end(Expired, expiredNote, now)
+			expired = append(expired, p)
+		}
+	}
+	return a.saveLocked(ctx, expired...)
+}

@@ -1,0 +1,166 @@
+package txmgr
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
+)
+
+const (
+	// maxFailedInARow is how many entries in a row may fail before the cause is taken to be one that they share.
+	maxFailedInARow = 3
+	// lookAhead bounds the queued entries among which others with the same target are sought.
+	lookAhead = 64
+	// revisitAfter is how often the entries that were passed over are all tried again.
+	revisitAfter = 10 * time.Minute
+)
+
+// failingEntry is what is known of the first queued entry, while it cannot be sent.
+type failingEntry struct {
+	key     string
+	version uint64
+	since   time.Time // when its estimate first failed with no earlier entry in flight
+	// setAside says that it is held as part of a run of failures, and that those behind it may pass it.
+	setAside bool
+	// passedOver is the Sequence up to which those behind it have failed as well, since passedAt.
+	passedOver uint64
+	passedAt   time.Time
+	// working is the last entry that was sent ahead of those that are held. It outlasts restart.
+	working Payment
+}
+
+func (f *failingEntry) restart(p *Payment) {
+	*f = failingEntry{key: p.Key, version: p.Version, working: f.working}
+}
+
+// gasFor returns the gas to give an entry. A Verdict says that it would fail.
+func (q *Queue) gasFor(ctx context.Context, p *Payment, head uint64) (uint64, error) {
+	a, content := q.account, p.Content
+	if content.Gas != 0 {
+		// The caller may know better than an estimate, but not while its entries revert one after another.
+		if inspect(a, func(s *state, _ time.Time) bool { return s.failedInARow < maxFailedInARow }) {
+			return content.Gas, nil
+		}
+		_, err := a.estimate(ctx, content)
+		return content.Gas, err
+	}
+	if len(content.Data) > 0 { // a call to an address without code succeeds, and its value is lost
+		hasCode, err := a.backend.HasCode(ctx, *content.To, head)
+		if err != nil {
+			return 0, err
+		}
+		if !hasCode {
+			err := fmt.Errorf("it has data, and there is no contract at %s; set its Gas to send it all the same", content.To)
+			return 0, &Verdict{Err: err, Words: err.Error(), Certain: true}
+		}
+	}
+	return a.estimate(ctx, content)
+}
+
+// judge decides about the first queued entry, whose estimate has failed. It is rejected only once
+// earlier entries are mined, the failure has lasted, and the failure is its own.
+func (q *Queue) judge(ctx context.Context, r *round, p *Payment, failure error) (outcome, string, error) {
+	a, f := q.account, &q.failing
+	verdict, _ := errors.AsType[*Verdict](failure)
+	a.mu.Lock()
+	now := a.manager.now()
+	moving, inARow := a.state.moving(), a.state.failedInARow
+	waitReason := a.state.whyWaiting("it waits for earlier transactions to be mined, as it would fail for now: "+verdict.Words, now)
+	patience, longPatience := a.state.patience(verdict.Certain), a.state.patience(false)
+	a.mu.Unlock()
+
+	if moving && !f.setAside { // it may depend on them, as a swap does on its approval
+		f.since = time.Time{}
+		return waits, waitReason, nil
+	}
+	if f.since.IsZero() {
+		f.since = now
+	}
+	q.parks = min(q.parks, 3) // the tries must come often enough to end it in time
+	if now.Sub(f.since) < patience {
+		return parked, "it would fail, and is tried again before it is rejected: " + verdict.Words, nil
+	}
+	if !verdict.Certain {
+		if _, err := a.backend.Estimate(ctx, a.address, a.emptyContent()); err != nil {
+			return parked, "the endpoints estimate no transaction of the account: " + verdict.Words, nil
+		}
+	}
+	shared, err := q.failureIsShared(ctx, p, inARow, r.head)
+	if err != nil {
+		return parked, "", err
+	}
+	if shared {
+		q.parks++
+		f.setAside = now.Sub(f.since) >= longPatience
+		return parked, "several entries in a row would fail, so they are held until they would not, or you cancel them: " + verdict.Words, nil
+	}
+	a.mu.Lock()
+	a.state.failedInARow++
+	a.mu.Unlock()
+	return left, "", q.end(ctx, p, Rejected, verdict.Words)
+}
+
+// failureIsShared reports that an entry is part of a run of failures, as when a token is paused.
+// It is not if a later entry that calls the same function of the same contract works.
+func (q *Queue) failureIsShared(ctx context.Context, p *Payment, inARow int, head uint64) (bool, error) {
+	if working := q.failing.working; working.Sequence > p.Sequence && sameTarget(working.Content, p.Content) {
+		return false, nil
+	}
+	later, err := q.cfg.Journal.Queued(ctx, p.Sequence, lookAhead)
+	if err != nil {
+		return false, err
+	}
+	alike := 0
+	for _, other := range later {
+		if other.Given != nil || !sameTarget(other.Content, p.Content) || alike == maxFailedInARow {
+			continue
+		}
+		_, err := q.gasFor(ctx, &other, head)
+		if _, fails := errors.AsType[*Verdict](err); !fails {
+			return false, err
+		}
+		alike++
+	}
+	return inARow+1+alike > maxFailedInARow, nil
+}
+
+// sameTarget reports two calls of the same function of the same contract, or two transfers to the same address.
+func sameTarget(a, b fees.Content) bool {
+	const selector = 4
+	return a.To != nil && b.To != nil && *a.To == *b.To && bytes.Equal(a.Data[:min(len(a.Data), selector)], b.Data[:min(len(b.Data), selector)])
+}
+
+// overtake sends the entries that would succeed from behind those that are held.
+func (q *Queue) overtake(ctx context.Context, r *round, first *Payment) error {
+	f := &q.failing
+	now := q.account.manager.now()
+	if now.Sub(f.passedAt) >= revisitAfter {
+		f.passedOver, f.passedAt = first.Sequence, now
+	}
+	for range maxDrained {
+		p, err := q.firstQueued(ctx, f.passedOver)
+		if p == nil {
+			return err
+		}
+		behind := p.Snapshot()
+		result, _, err := q.try(ctx, r, p)
+		switch {
+		case result == left && err == nil:
+			if inspect(q.account, func(*state, time.Time) bool { return len(p.Variants) > 0 }) {
+				f.working = behind
+			}
+		case result == failing && !inspect(q.account, func(s *state, _ time.Time) bool { return s.moving() }):
+			f.passedOver = behind.Sequence
+		case result == failing: // it may depend on one that has just overtaken
+			return nil
+		default:
+			return err
+		}
+	}
+	q.Wake()
+	return nil
+}

@@ -1,0 +1,75 @@
+package txmgr
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// maxUnverified is how far a pending nonce may be ahead of ours when no endpoint can show why.
+const maxUnverified = 64
+
+// claim is a pending nonce that was above the lowest free one.
+type claim struct{ pending, excess uint64 }
+
+// leastNonce reads the account's nonces, and returns the lowest that a new payment may take.
+// Pass that to freeNonce, which also knows what we have sent meanwhile.
+//
+// A pending nonce below the latest one, or below what we sent, is ignored. One above them
+// tells of transactions from elsewhere, such as an earlier run, and is checked before it is believed.
+func (a *Account) leastNonce(ctx context.Context) (uint64, error) {
+	pending, free, err := a.readNonces(ctx)
+	if err != nil || pending <= free {
+		return 0, err
+	}
+	doubted := claim{pending, pending - free}
+	known := inspect(a, func(*state, time.Time) claim { return a.falseClaim })
+	if doubted.pending == known.pending || doubted.excess == known.excess && known.excess > 1 {
+		return 0, nil
+	}
+	_, private := a.backend.Writers()
+	if pendingIsCredible(doubted, a.backend.Pools(ctx, a.address), private) {
+		return pending, nil
+	}
+
+	// It may have come from a node that is a block ahead of the others, or that counts a block in the making.
+	pause := inspect(a, func(s *state, _ time.Time) time.Duration { return min(s.pace(), 2*time.Second) })
+	if err := a.manager.sleep(ctx, pause); err != nil {
+		return 0, err
+	}
+	_, free, err = a.readNonces(ctx)
+	if err == nil && pending > free {
+		a.mu.Lock()
+		a.falseClaim = claim{pending, pending - free}
+		a.mu.Unlock()
+	}
+	return 0, err
+}
+
+// readNonces returns a node's pending nonce, and the lowest nonce that is free by all else that we know.
+func (a *Account) readNonces(ctx context.Context) (pending, free uint64, err error) {
+	latest, pending, err := a.backend.Nonces(ctx, a.address)
+	if err != nil {
+		return 0, 0, err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	err = a.observeLocked(ctx, counted{count: latest})
+	return pending, a.state.freeNonce(0), err
+}
+
+// pendingIsCredible weighs a claim against what each endpoint says of its own pool.
+func pendingIsCredible(c claim, pools []Pool, private bool) bool {
+	agreeing, refuted := 0, false
+	for _, pool := range pools {
+		if pool.Pending < c.pending {
+			continue
+		}
+		if slices.Contains(pool.Nonces, c.pending-1) {
+			return true
+		}
+		agreeing++
+		refuted = refuted || pool.Listed && !private // what went to a relay is in no pool that we can see
+	}
+	return agreeing >= 2 || !refuted && c.excess <= maxUnverified
+}

@@ -1,0 +1,231 @@
+package txmgr
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+)
+
+// observation is something that has happened. Applying one is the only way in which a state changes.
+// This file has those of the chain, and delivery.go has those of sends.
+type observation interface {
+	apply(s *state, now time.Time)
+}
+
+// loaded is the content of the journal. It replaces the entries in memory.
+type loaded struct {
+	record  Record
+	entries []Payment
+}
+
+func (o loaded) apply(s *state, now time.Time) {
+	s.Record = o.record
+	s.count, s.accounted = max(s.count, s.Floor), s.Floor
+	s.payments = slices.DeleteFunc(s.payments, (*Payment).isEntry)
+	for _, saved := range o.entries {
+		p := new(saved)
+		p.delivery = delivery{inPool: p.State == Pending, sentHead: s.head, lookAt: now}
+		if p.included() {
+			p.tracking.usedSince = now
+		}
+		if p.State == InDoubt && !p.cancelling() {
+			p.delivery.trouble = p.Reason
+		}
+		s.add(p)
+	}
+	s.accountForNonces()
+}
+
+// counted is a reading of the account's count of transactions, and of the head if that was read too.
+type counted struct{ count, head uint64 }
+
+const (
+	// A lower count is far more often a node that lags than a reorg. It is believed after so many readings in a row, over so long.
+	lowReadsToBelieve = 3
+	lowTimeToBelieve  = 10 * time.Second
+)
+
+func (o counted) apply(s *state, now time.Time) {
+	if o.head > 0 {
+		s.head = o.head
+	}
+	count := max(o.count, s.Floor)
+	if count >= s.count {
+		s.lowReads = 0
+		s.setCount(count)
+	} else {
+		if s.lowReads == 0 {
+			s.lowSince = now
+		}
+		s.lowReads++
+		if s.lowReads >= lowReadsToBelieve && now.Sub(s.lowSince) >= lowTimeToBelieve {
+			s.setCount(count)
+		}
+	}
+	s.counted = true
+	s.accountForNonces()
+	s.forget(now)
+}
+
+func (s *state) setCount(count uint64) {
+	if count == s.count {
+		return
+	}
+	if count < s.count {
+		s.accounted = min(s.accounted, count)
+	}
+	s.count, s.countHead, s.lowReads, s.gapSince = count, s.head, 0, time.Time{}
+}
+
+// accountForNonces moves accounted up to the count, and records the nonces that no payment of ours held.
+func (s *state) accountForNonces() {
+	for _, p := range s.from(s.accounted) {
+		if p.Nonce >= s.count {
+			break
+		}
+		if p.isEntry() || !p.Released {
+			s.noteUnknown(s.accounted, p.Nonce)
+			s.accounted = p.Nonce + 1
+		}
+	}
+	s.noteUnknown(s.accounted, s.count)
+	s.accounted = max(s.accounted, s.count)
+}
+
+// used is the use of a nonce in a block that was canonical when it was read.
+type used struct {
+	use Use
+	// result is Succeeded, Failed or NoReceipt, and reason says why it failed. They matter only if the use is ours.
+	result Result
+	reason string
+}
+
+func (o used) apply(s *state, now time.Time) {
+	use := o.use
+	payments := s.at(use.Nonce)
+	ours := slices.ContainsFunc(payments, func(p *Payment) bool { return p.variant(use.Hash) != nil || p.paidBy(use) })
+	if !ours {
+		s.noteUnknown(use.Nonce, use.Nonce+1)
+	}
+	s.head = max(s.head, use.Block)
+	s.setCount(max(s.count, use.Nonce+1))
+	for _, p := range payments {
+		inclusion := Inclusion{Result: Displaced, Hash: use.Hash, Block: use.Block, BlockHash: use.BlockHash}
+		switch {
+		case p.paidBy(use):
+			inclusion.Result = o.result
+		case p.variant(use.Hash) != nil:
+			inclusion.Result = Cancelled
+		case !ours && p.resembles(use):
+			inclusion.Result = Lookalike
+		}
+		sameBlock := p.Inclusion.Hash == use.Hash && p.Inclusion.BlockHash == use.BlockHash
+		if p.Inclusion == inclusion || sameBlock && inclusion.Result == NoReceipt {
+			continue
+		}
+		p.Inclusion, p.Held = inclusion, false
+		p.tracking = tracking{usedSince: now}
+		if inclusion.Result == Failed {
+			p.Reason = o.reason
+		}
+		s.countFailure(p)
+		s.touch(p)
+		s.review(p, now)
+	}
+}
+
+func (s *state) countFailure(p *Payment) {
+	if p.isEntry() && p.Inclusion.Result == Failed {
+		s.failedInARow++
+	} else if p.isEntry() && p.Inclusion.Result == Succeeded {
+		s.failedInARow = 0
+	}
+}
+
+// notFound says that a search for the use of a payment's nonce, or for its receipt, has found nothing so far.
+type notFound struct {
+	payment *Payment
+	// progressed says that the search has more blocks to read, and should go on at once.
+	progressed bool
+}
+
+func (o notFound) apply(s *state, now time.Time) {
+	t := &o.payment.tracking
+	if t.usedSince.IsZero() {
+		t.usedSince = now
+	}
+	if !o.progressed {
+		t.tries++
+		t.retryAt = now.Add(s.backoff(t.tries, time.Minute) / 2)
+	}
+	s.review(o.payment, now)
+}
+
+// orphaned says that a block is no longer on the chain.
+type orphaned struct{ block common.Hash }
+
+func (o orphaned) apply(s *state, now time.Time) {
+	for _, p := range s.payments {
+		if !p.included() || p.Inclusion.BlockHash != o.block {
+			continue
+		}
+		p.Inclusion, p.Held = Inclusion{}, false
+		p.tracking = tracking{}
+		p.delivery = delivery{tried: p.delivery.tried, sentHead: s.head, lookAt: now, trouble: "a reorg took its nonce out of its block"}
+		s.setCount(max(min(s.count, p.Nonce), s.Floor))
+		s.touch(p)
+		s.review(p, now)
+	}
+}
+
+// finalized says that a block is on the chain for good.
+type finalized struct{ block common.Hash }
+
+func (o finalized) apply(s *state, now time.Time) {
+	s.accountForNonces() // before the payments leave, and Floor passes them
+	var ended []*Payment
+	for _, p := range s.payments {
+		if p.included() && p.Inclusion.BlockHash == o.block && !p.Held {
+			ended = append(ended, p)
+		}
+	}
+	for _, p := range ended {
+		s.Floor = max(s.Floor, p.Nonce+1)
+		s.touch(p)
+		if p.isEntry() && (p.Inclusion.Result == NoReceipt || p.Inclusion.Result == Lookalike) {
+			p.Held = true
+			s.review(p, now)
+			continue
+		}
+		s.remove(p)
+		p.conclude(now)
+	}
+	s.setCount(max(s.count, s.Floor))
+}
+
+// conclude ends a payment whose nonce a final block has used.
+func (p *Payment) conclude(now time.Time) {
+	in := p.Inclusion
+	displaced := fmt.Sprintf("transaction %s used nonce %d", in.Hash, p.Nonce)
+	// The nonce was never this payment's to lose if no node took it, or if it was used before it was chosen.
+	staleNonce := !p.Accepted || in.Block <= p.Since
+	signedByUs := p.isEntry() && p.Given == nil
+	switch {
+	case in.Result == Succeeded, in.Result == NoReceipt:
+		p.end(Mined, "", now)
+	case in.Result == Failed:
+		p.end(Reverted, p.Reason, now)
+	case p.Cancel == ByExpiry:
+		p.end(Expired, p.CancelNote, now)
+	case p.Cancel == ByCaller:
+		p.end(Replaced, p.CancelNote, now)
+	case in.Result == Cancelled && signedByUs && p.Requeue, in.Result == Displaced && signedByUs && staleNonce:
+		p.requeue("")
+	case in.Result == Cancelled:
+		p.end(Replaced, p.CancelNote, now)
+	default:
+		p.end(Replaced, displaced, now)
+	}
+}

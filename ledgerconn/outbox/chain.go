@@ -1,0 +1,64 @@
+package outbox
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
+	"github.com/rpcrotor/rpcrotor/provider"
+)
+
+// maxGuests bounds the accounts without a signer that are worked on at a time. A relayer can have any number.
+const maxGuests = 64
+
+// chain is what the senders of one chain share.
+type chain struct {
+	name     string
+	provider *provider.Client
+	manager  *txmgr.Manager
+	store    store.Store
+	pace     *rate.Limiter
+	guests   *semaphore.Weighted
+	savedID  atomic.Uint64 // the chain id in the file, once that has been read
+}
+
+func newChain(name string, c *ledgerconn.Chain, s store.Store, sendsPerSecond float64) *chain {
+	return &chain{
+		name: name, provider: c.Provider, manager: txmgr.Of(c), store: s,
+		pace: rate.NewLimiter(rate.Limit(sendsPerSecond), 1), guests: semaphore.NewWeighted(maxGuests),
+	}
+}
+
+// ready fails while the chain is out of reach. It also keeps what was meant
+// for one chain from being paid on another that has taken its name.
+func (c *chain) ready(ctx context.Context) error {
+	// Short, so that the cause of a wait is soon on record.
+	waiting, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_ = c.provider.WaitOnline(waiting)
+	id, err := c.provider.ChainID(waiting)
+	if outage := c.provider.Status().Outage; outage != nil {
+		return fmt.Errorf("its chain has been %v", outage)
+	}
+	if err != nil {
+		return fmt.Errorf("no endpoint has said which chain it serves: %s", txmgr.Brief(err))
+	}
+	if c.savedID.Load() == 0 {
+		saved, err := c.store.BindChain(ctx, c.name, id.Uint64())
+		if err != nil {
+			return err
+		}
+		c.savedID.Store(saved)
+	}
+	if saved := c.savedID.Load(); saved != id.Uint64() {
+		return fmt.Errorf("the file's entries for %s are for chain %d, and its endpoints serve %d", c.name, saved, id)
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package outbox
+
+import (
+	"context"
+	"time"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
+)
+
+// guestTurn is how long an account without a signer is worked on before others may have its place.
+const guestTurn = 10 * time.Second
+
+// sender joins one account's entries in the store to its transaction manager.
+// It runs while the account has work, apart from every other account.
+type sender struct {
+	box     *Outbox
+	chain   *chain
+	id      store.Account
+	account *txmgr.Account
+	lease   store.Lease
+	queue   *txmgr.Queue
+	// guest is set if the account has no signer. Such a sender is dropped when it has no work.
+	guest bool
+
+	// Guarded by Outbox.sendersMu.
+	users   int  // calls of withQueue under way
+	running bool // its goroutine is
+	hasNews bool // something has changed since its goroutine last began to look
+}
+
+// withQueue runs f with an account's queue, and then lets the account's sender see what has changed.
+func (o *Outbox) withQueue(ctx context.Context, id store.Account, f func(*txmgr.Queue) error) error {
+	s, err := o.useSender(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer s.wake()
+	return f(s.queue)
+}
+
+// useSender finds or makes a sender, which stays until its wake is called.
+func (o *Outbox) useSender(ctx context.Context, id store.Account) (*sender, error) {
+	o.sendersMu.Lock()
+	defer o.sendersMu.Unlock()
+	if o.stopping.Err() != nil {
+		return nil, ErrClosed
+	}
+	s := o.senders[id]
+	if s == nil {
+		var err error
+		s, err = o.newSender(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		o.senders[id] = s
+	}
+	s.users++
+	return s, nil
+}
+
+func (o *Outbox) newSender(ctx context.Context, id store.Account) (*sender, error) {
+	lease, err := o.store.Lease(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	c := o.chains[id.Chain]
+	s := &sender{box: o, chain: c, id: id, account: c.manager.Own(id.From), lease: lease, guest: o.signers[id.From] == nil}
+	asEntry := func(p txmgr.Payment) Entry { return entryOf(store.Entry{Account: id, Payment: p}) }
+	cfg := txmgr.QueueConfig{
+		Journal: &journal{Journal: lease, box: o, chain: id.Chain, logged: map[string]string{}}, Inherited: o.inherited,
+		Resend: func(p txmgr.Payment) bool { return o.cfg.Resend(asEntry(p)) },
+		Raise:  func(p txmgr.Payment) bool { return o.cfg.Raise(asEntry(p)) },
+		Ready:  c.ready, Pace: c.pace.Wait, Abort: o.aborted,
+	}
+	if !s.guest {
+		cfg.Signer = s.account.Signer(o.signers[id.From])
+	}
+	s.queue, err = s.account.Attach(ctx, cfg)
+	if err != nil {
+		_ = lease.Release(ctx)
+		return nil, err
+	}
+	return s, nil
+}
+
+// wake ends a use of the sender, and starts its goroutine if that is not running.
+func (s *sender) wake() {
+	o := s.box
+	o.sendersMu.Lock()
+	defer o.sendersMu.Unlock()
+	s.users--
+	s.hasNews = true
+	s.queue.Wake()
+	if !s.running && o.stopping.Err() == nil {
+		s.running = true
+		o.running.Go(s.run)
+	}
+}
+
+func (s *sender) run() {
+	for finished := true; s.takeNews(finished); {
+		if s.guest {
+			finished = s.runAsGuest()
+		} else {
+			s.queue.Run(s.box.stopping)
+		}
+	}
+}
+
+// takeNews reports whether the goroutine should go on. If not, it marks that as ended, and drops a guest.
+func (s *sender) takeNews(finished bool) bool {
+	o := s.box
+	o.sendersMu.Lock()
+	defer o.sendersMu.Unlock()
+	stopping := o.stopping.Err() != nil
+	s.running = !stopping && (s.hasNews || !finished)
+	s.hasNews = false
+	if !s.running && !stopping && s.guest && s.users == 0 {
+		delete(o.senders, s.id)
+		s.detach()
+	}
+	return s.running
+}
+
+// runAsGuest takes one turn, and reports whether the account's work is finished.
+func (s *sender) runAsGuest() (finished bool) {
+	if s.chain.guests.Acquire(s.box.stopping, 1) != nil {
+		return false
+	}
+	defer s.chain.guests.Release(1)
+	turn, cancel := context.WithTimeout(s.box.stopping, guestTurn)
+	defer cancel()
+	s.queue.Run(turn)
+	return turn.Err() == nil
+}
+
+// detach gives up the account.
+func (s *sender) detach() {
+	s.queue.Detach()
+	_ = s.lease.Release(context.Background()) // a lease that cannot be released runs out
+	s.chain.manager.Disown(s.account)
+}
+
+// journal tells the log and the waiters of each change that is saved.
+type journal struct {
+	txmgr.Journal
+	box   *Outbox
+	chain string
+	// logged holds the last reason of each entry that has one. The account saves one change at a time.
+	logged map[string]string
+}
+
+func (j *journal) Save(ctx context.Context, record txmgr.Record, entries []txmgr.Payment) error {
+	if err := j.Journal.Save(ctx, record, entries); err != nil {
+		return err
+	}
+	for _, p := range entries {
+		if p.Reason != "" && p.Reason != j.logged[p.Key] {
+			j.box.cfg.Logger.Warn().Str("key", p.Key).Str("chain", j.chain).Str("state", string(p.State)).Str("reason", p.Reason).Msg("entry needs attention")
+		}
+		if p.Reason == "" || p.Final() {
+			delete(j.logged, p.Key)
+		} else {
+			j.logged[p.Key] = p.Reason
+		}
+		j.box.notify(p.Key)
+	}
+	return nil
+}
