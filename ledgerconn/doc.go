@@ -2,8 +2,8 @@
 // receipts on several chains, over one bounded pool.
 //
 // [Open] takes a [Config], from a struct or from YAML. Each [Chain] has two
-// dispatchers, [Ledger] and [Contracts], and each of those has its own lane in
-// the pool. A request that is sleeping between polls holds no worker.
+// dispatchers, [Ledger] and [Contracts]. Each of those has its own lane in the
+// pool, and sends have a third. A request that is sleeping between polls holds no worker.
 //
 // One call does the usual thing: [Ledger.Send] and [Contract.Send] build a
 // transaction, sign it through the caller's signer, send it once, and return a

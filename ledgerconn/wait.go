@@ -44,7 +44,7 @@ type waiting struct {
 
 var (
 	errNoReceipt   = errors.New("no endpoint has a receipt")
-	errUnconfirmed = errors.New("its block is not confirmed")
+	errUnconfirmed = errors.New("it is not confirmed")
 )
 
 func (d dispatcher) wait(ctx context.Context, hash common.Hash, p *Pending, opts []WaitOption) (*types.Receipt, error) {

@@ -91,8 +91,8 @@ func (o sent) apply(s *state, now time.Time) {
 	d := &p.delivery
 	d.lookAt = now
 	if o.Endpoint != "" && o.Outcome != provider.NotSent {
-		others := slices.DeleteFunc(slices.Clone(d.tried), func(name string) bool { return name == o.Endpoint })
-		d.tried = append(others[max(len(others)-maxTried+1, 0):], o.Endpoint)
+		d.tried = slices.DeleteFunc(d.tried, func(name string) bool { return name == o.Endpoint })
+		d.tried = append(d.tried[max(len(d.tried)-maxTried+1, 0):], o.Endpoint)
 	}
 	s.touch(p)
 	switch o.Outcome {

@@ -138,7 +138,8 @@ func (s *state) review(p *Payment, now time.Time) {
 	if p.Final() || len(p.Variants) == 0 {
 		return
 	}
-	state, reason := InDoubt, ""
+	state := InDoubt
+	var reason string
 	switch {
 	case p.included():
 		state, reason = describeInclusion(p)

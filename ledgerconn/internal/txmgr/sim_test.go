@@ -434,7 +434,7 @@ func (s *simulation) useOutsideWallet() {
 		for _, e := range s.disk.entries {
 			if e.State == Pending && e.Nonce == nonce && !e.cancelling() {
 				content := e.Content
-				content.Gas = simGas + uint64(s.head())
+				content.Gas = simGas + s.head()
 				tx := content.Transaction(common.Big1, nonce, fees.Offer{Tip: big.NewInt(2e9), Cap: big.NewInt(3e9)})
 				s.owners[tx.Hash()] = s.intents[e.Key]
 				s.mine(simTx{tx: tx, failed: s.fails(tx)})

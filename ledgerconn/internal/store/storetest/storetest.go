@@ -3,6 +3,7 @@ package storetest
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"iter"
@@ -174,13 +175,13 @@ func describe(v reflect.Value) string {
 	case *types.Transaction:
 		return v.Hash().Hex()
 	case []txmgr.Variant:
-		var all string
+		var all strings.Builder
 		for _, variant := range v {
-			all += fmt.Sprint(variant.Tx.Hash(), variant.Empty, variant.Sends, variant.Refusals)
+			fmt.Fprintln(&all, variant.Tx.Hash(), variant.Empty, variant.Sends, variant.Refusals)
 		}
-		return all
+		return all.String()
 	case fees.Content:
-		return fmt.Sprint(v.To, v.Value, v.Data, v.Gas)
+		return fmt.Sprint(v.To, v.Value, hex.EncodeToString(v.Data), v.Gas)
 	case time.Time:
 		return v.UTC().String()
 	default:
