@@ -27,18 +27,27 @@ import (
 	"github.com/rpcrotor/rpcrotor/workerpool"
 )
 
+// Nonces reads both side by side. A read of one node's pool is never hedged, so it is started
+// again if it is much slower than the other, which by then has found an endpoint that answers.
 func (b backend) Nonces(ctx context.Context, account common.Address) (latest, pending uint64, err error) {
 	_, err = read(ctx, b.dispatcher, func(ctx context.Context) (struct{}, error) {
-		var reads errgroup.Group
-		reads.Go(func() (err error) {
-			latest, err = b.client.NonceAt(ctx, account, nil)
+		first, abandon := context.WithCancel(ctx)
+		defer abandon()
+		var pendingRead errgroup.Group
+		pendingRead.Go(func() (err error) {
+			pending, err = b.client.PendingNonceAt(first, account)
 			return err
 		})
-		reads.Go(func() (err error) {
-			pending, err = b.client.PendingNonceAt(ctx, account)
-			return err
-		})
-		return struct{}{}, reads.Wait()
+		start := time.Now()
+		var latestErr error
+		latest, latestErr = b.client.NonceAt(ctx, account, nil)
+		late := time.AfterFunc(500*time.Millisecond+time.Since(start), abandon)
+		defer late.Stop()
+		pendingErr := pendingRead.Wait()
+		if latestErr == nil && pendingErr != nil && first.Err() != nil {
+			pending, pendingErr = b.client.PendingNonceAt(ctx, account)
+		}
+		return struct{}{}, cmp.Or(latestErr, pendingErr)
 	})
 	return latest, pending, err
 }

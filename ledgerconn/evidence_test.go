@@ -130,6 +130,18 @@ func TestAPendingNonceIsChecked(t *testing.T) {
 	}
 }
 
+func TestAnEndpointThatHangsDelaysASendOnlyBriefly(t *testing.T) {
+	inBubble(t, 2, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+		for _, method := range []string{fakenode.Any, "eth_estimateGas", "eth_feeHistory", "eth_getTransactionCount"} {
+			s.Nodes[0].On(method, fakenode.Hang)
+		}
+		start := time.Now()
+		_, err := s.Ledger.Send(t.Context(), payer, payment)
+		expect.OK(t, err)
+		expect.Between(t, "the time of the send", time.Since(start), 0, 3*time.Second)
+	})
+}
+
 func TestAWaitEndsAsReplacedOnlyAtAFinalBlock(t *testing.T) {
 	nodes, chain, me := onRealNodes(t, 1)
 	nodes.Endpoints[0].Set(providertest.Isolate(), providertest.PruneIndex())
