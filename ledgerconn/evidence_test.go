@@ -17,6 +17,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
@@ -325,6 +326,67 @@ func TestASearchPassesOverASkippedHeightOnly(t *testing.T) {
 				want = ledgerconn.ErrReplaced
 			}
 			expect.Is(t, err, want)
+		})
+	}
+}
+
+func TestAReceiptMustFitItsRequestAndItsBlock(t *testing.T) {
+	sound, _ := (&types.Receipt{Status: 1, TxHash: hash, BlockNumber: big.NewInt(90), BlockHash: common.Hash{31: 91}, Logs: []*types.Log{}}).MarshalJSON()
+	for name, tc := range map[string]struct {
+		receipt string
+		listed  common.Hash
+		ok      bool
+	}{
+		"a sound receipt":              {string(sound), hash, true},
+		"that of another transaction":  {strings.Replace(string(sound), hash.Hex(), common.Hash{2}.Hex(), 1), common.Hash{2}, false},
+		"one that its block lacks":     {string(sound), common.Hash{2}, false},
+		"one with no status or a root": {strings.Replace(string(sound), `"status":"0x1"`, `"status":null`, 1), hash, false},
+	} {
+		inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+			s.on(getReceipt, fakenode.Result(tc.receipt))
+			s.on("eth_getBlockByNumber", fakenode.Result(fmt.Sprintf(`{"number":"0x5a","hash":"%#064x","transactions":["%s"]}`, 91, tc.listed)))
+			_, err := s.Ledger.Receipt(t.Context(), hash, ledgerconn.RetryAttempts(1))
+			expect.Equal(t, name+" ends the wait", err == nil, tc.ok)
+		})
+	}
+}
+
+func TestOnlyTheAccountsOwnSignedTransactionReplacesOne(t *testing.T) {
+	own := fmt.Sprintf(`"from":"%s","r":"0x1"`, payer.Address)
+	for name, tc := range map[string]struct {
+		members string
+		// finalized is what the node says when it is asked together with the block's hash.
+		finalized uint64
+		want      ledgerconn.Code
+	}{
+		"the account's":                    {own, 100, ledgerconn.ErrReplaced},
+		"another account's":                {fmt.Sprintf(`"from":"%s","r":"0x1"`, someone), 100, ledgerconn.ErrNotMined},
+		"a rollup's deposit":               {fmt.Sprintf(`"from":"%s","r":"0x0"`, payer.Address), 100, ledgerconn.ErrNotMined},
+		"at a node that has not finalized": {own, 10, ledgerconn.ErrNotMined},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+				p, err := s.Ledger.Track(signed(t, payer, &types.DynamicFeeTx{}))
+				expect.OK(t, err)
+				s.on("eth_getBlockByNumber", func(w http.ResponseWriter, r *fakenode.Request) {
+					var replies []string
+					for _, call := range r.Calls {
+						n, numbered := dialect.Quantity(jsonrpc.Param(call.Params, 0))
+						if !numbered {
+							n = map[bool]uint64{false: 100, true: tc.finalized}[r.Batch]
+						}
+						txs := ""
+						if n == 20 && string(jsonrpc.Param(call.Params, 1)) == "true" {
+							txs = fmt.Sprintf(`{"hash":"%#064x","nonce":"0x0",%s}`, 9, tc.members)
+						}
+						block := fmt.Appendf(nil, `{"number":"%#x","hash":"%#064x","timestamp":"0xffffffff","transactions":[%s]}`, n, n+1, txs)
+						replies = append(replies, string(jsonrpc.AppendResponse(nil, call.ID, block, nil)))
+					}
+					r.Send(w, replies)
+				})
+				_, err = p.Wait(t.Context(), ledgerconn.RetryAttempts(6))
+				expect.Is(t, err, tc.want)
+			})
 		})
 	}
 }

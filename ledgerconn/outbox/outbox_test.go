@@ -356,3 +356,20 @@ func TestCallerMayReuseItsTransaction(t *testing.T) {
 		}
 	}
 }
+
+func TestEntriesAreNotPaidOnAnotherChainOfTheSameName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nodes, path := fakenode.NewNetwork(t, 1), tempFile(t)
+		var e outbox.Entry
+		for _, id := range []uint64{1337, 1} {
+			nodes.Nodes[0].Chain.Store(id)
+			box := open(t, path, connect(t, ledgerconn.ChainConfig{URLs: []string{nodes.URLs()}, Options: []provider.Option{provider.WithDialer(nodes.Dial)}}), usual())
+			_, err := box.Submit(keyOf(0), payment(0)) // the scripted node serves too little to send it
+			expect.OK(t, err)
+			<-time.After(time.Minute)
+			e, err = box.Get(keyOf(0))
+			expect.OK(t, errors.Join(err, box.Close(t.Context())))
+		}
+		expect.Says(t, errors.New(e.Reason), "are for chain 1337, and its endpoints serve 1")
+	})
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -52,7 +51,7 @@ type Account struct {
 	choosesNonces atomic.Bool
 
 	// mu guards the rest, and every field of the account's payments. It is held while the journal saves, but not while the Backend works.
-	mu    sync.Mutex
+	mu    lock
 	state state
 	queue *Queue // nil unless an outbox is attached
 	// stale says that a save has failed, so that the entries in memory must be read from the journal again.
@@ -60,10 +59,17 @@ type Account struct {
 	falseClaim claim
 }
 
+// lock is a mutex made of a channel. A save waits on a timer while it is held, and under
+// testing/synctest the clock would never reach that while a goroutine waits for a sync.Mutex.
+type lock chan struct{}
+
+func (l lock) Lock()   { l <- struct{}{} }
+func (l lock) Unlock() { <-l }
+
 func newAccount(m *Manager, address common.Address) *Account {
 	return &Account{
 		address: address, manager: m, backend: m.backend, state: state{gapAfter: m.gapAfter, forgetAt: forgetEvery},
-		turn: semaphore.NewWeighted(1), signing: semaphore.NewWeighted(maxSigning), syncing: semaphore.NewWeighted(1),
+		mu: make(lock, 1), turn: semaphore.NewWeighted(1), signing: semaphore.NewWeighted(maxSigning), syncing: semaphore.NewWeighted(1),
 	}
 }
 

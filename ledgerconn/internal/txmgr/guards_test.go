@@ -1,0 +1,249 @@
+package txmgr
+
+import (
+	"context"
+	"fmt"
+	"math/big"
+	"testing"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/core/types"
+
+	"github.com/rpcrotor/rpcrotor/internal/expect"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
+)
+
+// Each test here is for a guard that the simulation needs too rarely for its short run to notice.
+
+// addSigned submits an entry that the caller has signed.
+func (s scenario) addSigned(b behaviour, nonce uint64, tip int64) *Payment {
+	e := s.add(b)
+	e.Content.Gas = simGas
+	e.Given = e.Content.Transaction(common.Big1, nonce, fees.Offer{Tip: big.NewInt(tip), Cap: big.NewInt(2 * tip)})
+	return e
+}
+
+func (s scenario) emptyPools() { s.everyNode(func(n *simNode) { clear(n.pool) }) }
+
+// undoLastBlock replaces the newest block with two empty ones.
+func (s scenario) undoLastBlock() {
+	s.blocks = s.blocks[:s.head():s.head()]
+	s.emptyPools()
+	s.mine()
+	s.mine()
+}
+
+// payElsewhere returns a transaction that pays an entry, as a run that the file has forgotten would have sent.
+func (s scenario) payElsewhere(e *Payment, nonce uint64) *types.Transaction {
+	content := e.Content
+	content.Gas = simGas
+	tx := content.Transaction(common.Big1, nonce, fees.Offer{Tip: big.NewInt(1e9), Cap: big.NewInt(2e9)})
+	s.owners[tx.Hash()] = s.intents[e.Key]
+	return tx
+}
+
+func TestAReorgIsNoticedBeforeFinality(t *testing.T) {
+	s := newScenario(t)
+	s.finalDepth, s.resend = 1000, false
+	s.add(works)
+	s.pass(1)
+	s.expectStates("in its block", "mined:1")
+	s.undoLastBlock()
+	s.work()
+	s.expectStates("after a reorg", "in_doubt:1")
+}
+
+func TestATransferToAContractNeedsItsReceipt(t *testing.T) {
+	s := newScenario(t)
+	s.everyNode(func(n *simNode) { n.indexLag, n.noReceipts = 1e6, true })
+	s.add(revertsInside).Content.Data = nil
+	s.pass(30)
+	s.expectStates("with no receipt", "in_doubt:1")
+}
+
+func TestABackupsEntryWaitsForWhatUsedAnotherEntrysNonce(t *testing.T) {
+	s := newScenario(t)
+	s.add(works)
+	s.work()
+	s.emptyPools()
+	queued := s.add(works)
+	s.mine(simTx{tx: s.payElsewhere(queued, 0)})
+	s.start()
+	s.pass(20)
+	expect.Equal(t, "the entry that the forgotten run paid is held", queued.Held, true)
+}
+
+func TestABackupsEntryWaitsForUnknownTransactionsInAPool(t *testing.T) {
+	s := newScenario(t)
+	queued := s.add(works)
+	s.minTip = 1e10
+	s.everyNode(func(n *simNode) { n.pool[0] = s.payElsewhere(queued, 0) })
+	s.start()
+	s.pass(5)
+	expect.Says(t, s.queue.Problem(), "a pool holds transactions")
+	s.minTip = 0
+	s.pass(10)
+	expect.Equal(t, "the entry that the forgotten run paid is held", queued.Held, true)
+}
+
+func TestABackupsEntryIsCheckedAgainWhenItGetsItsNonce(t *testing.T) {
+	s := newScenario(t)
+	queued := s.add(works)
+	s.start()
+	s.queue.cfg.Pace = func(context.Context) error { // which is waited for after the first check
+		s.mine(simTx{tx: s.payElsewhere(queued, 0)})
+		s.sync()
+		return nil
+	}
+	s.pass(5)
+	expect.Equal(t, "the entry that the forgotten run paid is held", queued.Held, true)
+}
+
+func TestAnAuthorizationCountsOnlyOnceAFinalBlockShowsTheNonceUsed(t *testing.T) {
+	s := newScenario(t)
+	s.finalDepth, s.minTip = 40, 1e9
+	s.everyNode(func(n *simNode) { n.stateDepth = 1 })
+	s.add(works)
+	second := s.add(works)
+	s.work()
+	s.mine(simTx{tx: s.outsideTx(1), authorization: true}) // out of turn, and ignored
+	s.mine(simTx{tx: s.outsideTx(0)})
+	s.pass(50)
+	s.mine(simTx{tx: s.outsideTx(1), authorization: true}) // in turn
+	for range 30 {
+		s.now = s.now.Add(time.Minute)
+		s.work()
+	}
+	expect.Equal(t, "the entry's inclusion while that block is not final", second.Inclusion.Result, "")
+	s.undoLastBlock()
+	s.minTip = 0
+	s.pass(150)
+	expect.Equal(t, "the entry after a reorg has freed its nonce", second.State, Mined)
+}
+
+func TestALaggingCountDoesNotFreeANonce(t *testing.T) {
+	s := newScenario(t)
+	before := s.view
+	s.mine(simTx{tx: s.outsideTx(0)})
+	s.sync()
+	s.everyNode(func(n *simNode) { n.view = before })
+	e := s.add(works)
+	s.work()
+	expect.Equal(t, "the nonce of an entry when the nodes have stepped back", e.Nonce, 1)
+}
+
+func TestAnEntryThatDependsOnAnEarlierOneWaitsForIt(t *testing.T) {
+	s := newScenario(t)
+	s.minTip, s.paused = 1e9, true
+	s.add(works)
+	s.add(pausable)
+	s.pass(60)
+	s.expectStates("while the first is not mined", "pending:1 queued:1")
+	s.minTip, s.paused = 0, false
+	s.pass(3)
+	s.expectStates("after it", "mined:2")
+}
+
+// brokenEstimates fails every estimate in words that no rule knows.
+type brokenEstimates struct{ Backend }
+
+func (brokenEstimates) Estimate(context.Context, common.Address, fees.Content) (uint64, error) {
+	return 0, &Verdict{Err: errSimFailed, Words: "leveldb: closed"}
+}
+
+func (b brokenEstimates) EstimateAt(ctx context.Context, from common.Address, content fees.Content, _ uint64) (uint64, error) {
+	return b.Estimate(ctx, from, content)
+}
+
+func TestEndpointsThatEstimateNothingRejectNothing(t *testing.T) {
+	s := newScenario(t)
+	s.account.backend = brokenEstimates{s.process}
+	s.add(works)
+	s.pass(100)
+	s.expectStates("while every estimate fails", "queued:1")
+	expect.Says(t, s.queue.Problem(), "estimate no transaction", "leveldb")
+}
+
+func TestGivingUpOnAnEntryDoesNotEvictAnotherWithItsNonce(t *testing.T) {
+	s := newScenario(t)
+	s.minTip = 1e9
+	s.addSigned(refused, 0, simTip)
+	sound := s.addSigned(works, 0, simTip)
+	s.pass(40)
+	s.minTip = 0
+	s.pass(10)
+	expect.Equal(t, "the entry that a node holds", sound.State, Mined)
+	expect.Says(t, s.queue.Retry(t.Context(), "payment 1"), "sign it again")
+}
+
+func TestNothingIsSentAgainAgainstThePolicies(t *testing.T) {
+	s := newScenario(t)
+	s.resend = false
+	e := s.add(works)
+	s.work()
+	s.emptyPools()
+	s.pass(100)
+	expect.Equal(t, "sends of an entry that the nodes lost", e.Sends, 1)
+	expect.Says(t, s.queue.Problem(), "call Resend or Cancel")
+}
+
+func TestRaisesAreBoundedAndLeaveSignedEntriesAlone(t *testing.T) {
+	s := newScenario(t)
+	s.raise, s.minTip = true, 1e18
+	e := s.add(works)
+	s.pass(400)
+	expect.Equal(t, "variants of an entry that is never mined", len(e.Variants), maxPaying)
+
+	s = newScenario(t)
+	s.raise, s.minTip = true, 1e18
+	e = s.addSigned(works, 0, simTip)
+	s.pass(40)
+	expect.Equal(t, "variants of an entry that the caller signed", len(e.Variants), 1)
+}
+
+func TestAnEntryThatChangesWhileItIsSignedIsNotSent(t *testing.T) {
+	for _, change := range []string{"expires", "is cancelled"} {
+		s := newScenario(t)
+		s.raise, s.minTip = true, 1e18
+		e := s.add(works)
+		if change == "expires" {
+			e.Expiry = s.now.Add(time.Minute)
+		} else {
+			s.pass(5)
+		}
+		sends := e.Sends
+		s.queue.cfg.Signer = func(_ context.Context, _ *big.Int, tx *types.Transaction) (*types.Transaction, error) {
+			s.now = s.now.Add(time.Hour)
+			if change != "expires" {
+				expect.OK(t, s.queue.Cancel(t.Context(), e.Key))
+			}
+			return tx, nil
+		}
+		s.mine()
+		s.work()
+		expect.Equal(t, "further sends of an entry that "+change, e.Sends-sends, 0)
+	}
+}
+
+func TestAnEntryThatIsOnlyRefusedExpires(t *testing.T) {
+	s := newScenario(t)
+	s.add(refused).Expiry = s.now.Add(3 * time.Second)
+	s.pass(15)
+	s.expectStates("once an empty transaction has its nonce", "expired:1")
+}
+
+func TestALongGapIsLeftToTheOperator(t *testing.T) {
+	s := newScenario(t)
+	s.minTip = 1e10
+	for nonce := range uint64(maxGap + 1) {
+		s.everyNode(func(n *simNode) { n.pool[nonce] = s.outsideTx(nonce) })
+	}
+	s.add(works)
+	s.work()
+	s.emptyPools()
+	s.minTip = 0
+	s.pass(100)
+	expect.Equal(t, fmt.Sprintf("nonces spent on a gap of %d", maxGap+1), s.tip().count, 0)
+	expect.Says(t, s.queue.Problem(), "waits for nonce 0")
+}
