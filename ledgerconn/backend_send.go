@@ -53,10 +53,10 @@ func (b backend) Nonces(ctx context.Context, account common.Address) (latest, pe
 }
 
 func (b backend) Pools(ctx context.Context, account common.Address) []txmgr.Pool {
-	return askEach(ctx, b, func(ctx context.Context, endpoint string) txmgr.Pool {
+	pools := askEach(ctx, b, func(ctx context.Context, endpoint string) *txmgr.Pool {
 		var pending hexutil.Uint64
 		if b.askOne(ctx, endpoint, &pending, "eth_getTransactionCount", account, "pending") != nil {
-			return txmgr.Pool{}
+			return nil
 		}
 		var content struct{ Pending map[uint64]json.RawMessage }
 		err := b.askOne(ctx, endpoint, &content, "txpool_contentFrom", account)
@@ -64,8 +64,15 @@ func (b backend) Pools(ctx context.Context, account common.Address) []txmgr.Pool
 		for nonce := range content.Pending {
 			pool.Nonces = append(pool.Nonces, nonce)
 		}
-		return pool
+		return &pool
 	})
+	var answered []txmgr.Pool
+	for _, pool := range pools {
+		if pool != nil {
+			answered = append(answered, *pool)
+		}
+	}
+	return answered
 }
 
 func (b backend) Balance(ctx context.Context, account common.Address) (*big.Int, error) {
@@ -168,6 +175,19 @@ func aboutTheCall(err error) bool {
 	return false
 }
 
+// aboutTheSend is aboutTheCall for a send, which more than the node may judge: vendors and firewalls
+// screen transactions, and answer in the words of a refused key, or with anything else but a result.
+func aboutTheSend(err error) bool {
+	switch provider.ClassOf(err) {
+	case rotation.Auth:
+		return true
+	case rotation.Server:
+		status, hasStatus := errors.AsType[rpc.HTTPError](err)
+		return is[rpc.Error](err) || !hasStatus || status.StatusCode <= http.StatusInternalServerError
+	}
+	return aboutTheCall(err)
+}
+
 // pad adds a margin to an estimate. It reads the block's limit only for gas that could come near one.
 func (b backend) pad(ctx context.Context, gas uint64) uint64 {
 	const belowAnyLimit = 500_000
@@ -199,7 +219,7 @@ func (b backend) Send(ctx context.Context, tx *types.Transaction, avoid []string
 		return answer
 	}
 	answer.Words = txmgr.Brief(err)
-	if answer.Outcome == provider.NotSent || !aboutTheCall(err) {
+	if answer.Outcome == provider.NotSent || !aboutTheSend(err) {
 		return answer
 	}
 	if node, ok := errors.AsType[rpc.Error](err); ok {

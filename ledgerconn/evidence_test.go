@@ -72,6 +72,17 @@ func TestTheRetryOfAFalseRefusalDoesNotPayTwice(t *testing.T) {
 	}
 }
 
+func TestTheRetryOfAFalseRefusalThatCannotRunTwiceGetsTheFirst(t *testing.T) {
+	nodes, chain, me := onRealNodes(t, 1)
+	mostOfTheBalance := ledgerconn.Tx{To: someone, Value: new(big.Int).Mul(big.NewInt(6e5), big.NewInt(1e18))}
+	nodes.Endpoints[0].Set(providertest.ForwardThenRefuse())
+	_, err := chain.Ledger.Send(t.Context(), me, mostOfTheBalance)
+	expect.Equal(t, "the first send", provider.OutcomeOf(err), provider.Rejected)
+	nodes.Endpoints[0].Heal()
+	nodes.Mine()
+	mined(t)(chain.Ledger.Send(t.Context(), me, mostOfTheBalance))
+}
+
 func TestTheRetryOfARefusalWaitsUntilItsNonceIsUsed(t *testing.T) {
 	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
 		s.on(sendRaw, fakenode.Body(http.StatusTooManyRequests, "slow down"))
@@ -106,12 +117,13 @@ func TestAPendingNonceIsChecked(t *testing.T) {
 		pool    string
 		want    uint64
 	}{
-		"below the latest":               {0, unlisted, 5},
-		"with a pool that shows why":     {7, `{"pending":{"5":{},"6":{}}}`, 7},
-		"with a pool that is empty":      {7, `{"pending":{}}`, 5},
-		"a little ahead, with no pool":   {7, unlisted, 7},
-		"far ahead, with no pool":        {5000, unlisted, 5},
-		"far ahead, and shown by a pool": {5000, `{"pending":{"4999":{}}}`, 5000},
+		"below the latest":                 {0, unlisted, 5},
+		"with a pool that shows why":       {7, `{"pending":{"5":{},"6":{}}}`, 7},
+		"with a pool that is empty":        {7, `{"pending":{}}`, 5},
+		"a little ahead, with no pool":     {7, unlisted, 7},
+		"well ahead of another endpoint's": {40, unlisted, 5},
+		"far ahead, with no pool":          {5000, unlisted, 5},
+		"far ahead, and shown by a pool":   {5000, `{"pending":{"4999":{}}}`, 5000},
 	} {
 		inBubble(t, 2, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
 			s.Nodes[0].On("eth_getTransactionCount", func(w http.ResponseWriter, r *fakenode.Request) {
@@ -212,6 +224,9 @@ func TestOurOwnTipsDoNotFeedTheEstimate(t *testing.T) {
 		s.on("eth_feeHistory", feeHistory(10, 0, 3000, 0))
 		s.on("eth_maxPriorityFeePerGas", fakenode.Result(fmt.Sprintf(`"%#x"`, gwei(500))))
 		expect.Equal(t, "the tip when the node follows one outlier", tipNow(), 2)
+		mostlyOurs := fmt.Sprintf(`["%#x","%#x"]`, gwei(1), gwei(15))
+		s.on("eth_feeHistory", fakenode.Result(`{"oldestBlock":"0x1","baseFeePerGas":["0x1"],"reward":[`+strings.Repeat(mostlyOurs+",", 2)+mostlyOurs+`]}`))
+		expect.Equal(t, "the tip when ours are the median, and others pay less", tipNow(), 1)
 		s.on("eth_feeHistory", feeHistory(10, 40, 50, 60))
 		expect.Equal(t, "the tip when others really pay more", tipNow(), 50)
 	})

@@ -139,6 +139,8 @@ func (w *waiting) whyNoReceipt(progress txmgr.Progress) error {
 		return newError(ErrReplaced, "transaction %s was replaced: %s, from elsewhere, used nonce %d of %s", w.hash, used.Hash, p.tx.Nonce(), from)
 	case used.Result == txmgr.Displaced:
 		return fmt.Errorf("%w: %s used its nonce in block %d, which is not final", errUnconfirmed, used.Hash, used.Block)
+	case used.Result == txmgr.Untraced:
+		return fmt.Errorf("%w: its nonce is used, and the blocks since it was sent show no transaction that used it", errUnconfirmed)
 	case used.Result != "":
 		return fmt.Errorf("%w: %s is in block %d, so do not send it again, and no endpoint has its receipt", errUnconfirmed, used.Hash, used.Block)
 	case progress.Searching:

@@ -16,7 +16,7 @@ import (
 )
 
 // maxGuests bounds the accounts without a signer that are worked on at a time. A relayer can have any number.
-const maxGuests = 64
+const maxGuests = 16
 
 // chain is what the senders of one chain share.
 type chain struct {

@@ -2,14 +2,10 @@ package outbox
 
 import (
 	"context"
-	"time"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
-
-// guestTurn is how long an account without a signer is worked on before others may have its place.
-const guestTurn = 10 * time.Second
 
 // sender joins one account's entries in the store to its transaction manager.
 // It runs while the account has work, apart from every other account.
@@ -73,7 +69,9 @@ func (o *Outbox) newSender(ctx context.Context, id store.Account) (*sender, erro
 		Raise:  func(p txmgr.Payment) bool { return o.cfg.Raise(asEntry(p)) },
 		Ready:  c.ready, Pace: c.pace.Wait, Abort: o.aborted,
 	}
-	if !s.guest {
+	if s.guest {
+		cfg.Rounds = c.guests
+	} else {
 		cfg.Signer = s.account.Signer(o.signers[id.From])
 	}
 	s.queue, err = s.account.Attach(ctx, cfg)
@@ -99,40 +97,24 @@ func (s *sender) wake() {
 }
 
 func (s *sender) run() {
-	for finished := true; s.takeNews(finished); {
-		if s.guest {
-			finished = s.runAsGuest()
-		} else {
-			s.queue.Run(s.box.stopping)
-		}
+	for s.takeNews() {
+		s.queue.Run(s.box.stopping)
 	}
 }
 
 // takeNews reports whether the goroutine should go on. If not, it marks that as ended, and drops a guest.
-func (s *sender) takeNews(finished bool) bool {
+func (s *sender) takeNews() bool {
 	o := s.box
 	o.sendersMu.Lock()
 	defer o.sendersMu.Unlock()
 	stopping := o.stopping.Err() != nil
-	s.running = !stopping && (s.hasNews || !finished)
+	s.running = !stopping && s.hasNews
 	s.hasNews = false
 	if !s.running && !stopping && s.guest && s.users == 0 {
 		delete(o.senders, s.id)
 		s.detach()
 	}
 	return s.running
-}
-
-// runAsGuest takes one turn, and reports whether the account's work is finished.
-func (s *sender) runAsGuest() (finished bool) {
-	if s.chain.guests.Acquire(s.box.stopping, 1) != nil {
-		return false
-	}
-	defer s.chain.guests.Release(1)
-	turn, cancel := context.WithTimeout(s.box.stopping, guestTurn)
-	defer cancel()
-	s.queue.Run(turn)
-	return turn.Err() == nil
 }
 
 // detach gives up the account.

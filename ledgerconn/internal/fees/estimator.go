@@ -5,6 +5,7 @@ import (
 	"math/big"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/lru"
@@ -35,6 +36,9 @@ type Estimator struct {
 
 	mu     sync.Mutex
 	market []*big.Int // the latest different tips that came from others
+	// lowest is the least of those within about a day, and lowestAt when it was seen.
+	lowest   *big.Int
+	lowestAt time.Time
 }
 
 // NewEstimator returns an Estimator that reads through the client.
@@ -75,9 +79,9 @@ func (e *Estimator) Quote(ctx context.Context) (Quote, error) {
 	return Quote{baseFee, distinct(e.checkSuggestion(tip, tips))}, nil
 }
 
-// history returns the next base fee, the median tip of each recent block that has others' tips, and the number of blocks.
+// history returns the next base fee, a typical tip of each recent block that has others' tips, and the number of blocks.
 func (e *Estimator) history(ctx context.Context) (baseFee *big.Int, tips []*big.Int, blocks int, err error) {
-	history, err := e.client.FeeHistory(ctx, historyBlocks, nil, []float64{50})
+	history, err := e.client.FeeHistory(ctx, historyBlocks, nil, []float64{10, 50})
 	if err != nil && !unsupported(err) {
 		return nil, nil, 0, err
 	}
@@ -89,15 +93,19 @@ func (e *Estimator) history(ctx context.Context) (baseFee *big.Int, tips []*big.
 		return header.BaseFee, nil, 0, nil
 	}
 	for _, reward := range history.Reward {
-		if len(reward) > 0 && reward[0] != nil && reward[0].Sign() > 0 && !e.isOwn(reward[0]) {
-			tips = append(tips, reward[0])
+		// The median or, where that is ours, what the cheapest in the block paid.
+		for _, tip := range slices.Backward(reward) {
+			if tip != nil && tip.Sign() > 0 && !e.isOwn(tip) {
+				tips = append(tips, tip)
+				break
+			}
 		}
 	}
 	return history.BaseFee[len(history.BaseFee)-1], tips, len(history.Reward), nil
 }
 
-// checkSuggestion replaces a node's suggestion with the usual tip if it
-// only repeats one of our tips, or an outlier among the few recent ones.
+// checkSuggestion replaces a node's suggestion with an earlier tip of the market
+// if it only repeats one of our tips, or an outlier among the few recent ones.
 func (e *Estimator) checkSuggestion(suggested *big.Int, recent []*big.Int) *big.Int {
 	usual := e.usual()
 	if usual == nil {
@@ -110,7 +118,10 @@ func (e *Estimator) checkSuggestion(suggested *big.Int, recent []*big.Int) *big.
 			asHigh++
 		}
 	}
-	if e.isOwn(suggested) || farAbove && asHigh > 0 && asHigh < minSamples {
+	if e.isOwn(suggested) { // nobody is bidding against us
+		return e.cheapest()
+	}
+	if farAbove && asHigh > 0 && asHigh < minSamples {
 		return usual
 	}
 	return e.remember(suggested)
@@ -122,7 +133,16 @@ func (e *Estimator) remember(tip *big.Int) *big.Int {
 	if n := len(e.market); n == 0 || e.market[n-1].Cmp(tip) != 0 {
 		e.market = append(e.market[max(n-keptTips+1, 0):], tip)
 	}
+	if e.lowest == nil || tip.Cmp(e.lowest) <= 0 || time.Since(e.lowestAt) > 24*time.Hour {
+		e.lowest, e.lowestAt = tip, time.Now()
+	}
 	return tip
+}
+
+func (e *Estimator) cheapest() *big.Int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.lowest
 }
 
 // usual is the median of the market's latest tips, or nil before the first.

@@ -20,7 +20,7 @@ func (q *Queue) Advance(ctx context.Context) (queued bool, err error) {
 		return false, err
 	}
 	first, err := q.firstQueued(ctx, 0)
-	if err != nil || first == nil && inspect(a, (*state).activity) != active {
+	if err != nil || first == nil && inspect(a, (*state).activity) < unsettled {
 		q.setBlockedBy("")
 		return false, err
 	}
@@ -30,11 +30,11 @@ func (q *Queue) Advance(ctx context.Context) (queued bool, err error) {
 		}
 		return first != nil, err
 	}
-	err = a.observe(ctx, lapsed{})
-	for _, p := range inspect(a, func(s *state, _ time.Time) []*Payment { return s.inFlight() }) {
+	err = cmp.Or(a.observe(ctx, lapsed{}), q.auditEnding(ctx))
+	for _, p := range inspect(a, (*state).unminedManaged) {
 		err = cmp.Or(err, q.push(ctx, p))
 	}
-	err = cmp.Or(err, q.fillGap(ctx))
+	err = cmp.Or(err, unlessOvertaken(q.fillGap(ctx)))
 	if err != nil {
 		return first != nil, unlessOvertaken(err)
 	}
@@ -118,7 +118,7 @@ func (q *Queue) send(ctx context.Context, p *Payment, empty bool, next func() (*
 	}
 	wasWatching := inspect(a, (*state).activity) == active
 	_, err = a.transmit(q.cfg.Abort, p, tx, empty)
-	if !wasWatching {
+	if !wasWatching && inspect(a, (*state).activity) == active {
 		signal(q.wakeWatcher)
 	}
 	return err
@@ -130,6 +130,9 @@ const maxGap = 16
 // gapBeforeEntries returns the first entry in flight, if it has waited for long behind a nonce that no payment holds.
 func (s *state) gapBeforeEntries(now time.Time) *Payment {
 	flying := s.inFlight()
+	if len(flying) > 0 && flying[0].filler && s.moving() {
+		return nil
+	}
 	if !s.counted || s.moving() || len(flying) == 0 {
 		s.gapSince = time.Time{}
 		return nil
@@ -158,15 +161,15 @@ func (q *Queue) fillGap(ctx context.Context) error {
 	if blocked == nil || !q.cfg.Resend(entry) {
 		return nil
 	}
-	least, err := a.leastNonce(ctx)
-	if err != nil {
-		return err
-	}
+	nonce := inspect(a, func(s *state, _ time.Time) uint64 { return s.count })
+	free := !occupied(nonce, a.backend.Pools(ctx, a.address))
 	filler := &Payment{filler: true, Cancel: ByCaller, tag: a.manager.newTag()}
 	return q.send(ctx, filler, true, func() (*types.Transaction, error) {
 		a.mu.Lock()
-		nonce := a.state.freeNonce(least)
-		isGap := nonce == a.state.count && nonce < entry.Nonce
+		isGap := free && nonce == a.state.freeNonce(0) && nonce < entry.Nonce
+		if isGap && a.state.believedPending > nonce {
+			a.falseClaim = claim{a.state.believedPending, a.state.believedPending - nonce}
+		}
 		if !isGap {
 			a.state.gapSince = time.Time{}
 		}

@@ -49,6 +49,9 @@ func (q *Queue) Resend(ctx context.Context, key string) error {
 		if p.State != InDoubt && p.State != Pending {
 			return fmt.Errorf("it is %s, not in doubt", p.State)
 		}
+		if p.cancelling() && len(p.wanted()) == 0 { // the cancellation was never signed, and is taken back
+			p.Cancel = ""
+		}
 		p.ResendOnce, p.Released = true, false
 		p.delivery.sendAt = time.Time{}
 		return nil
@@ -106,7 +109,7 @@ func (q *Queue) Resolve(ctx context.Context, key string, paid bool) error {
 	return q.command(ctx, key, func(s *state, p *Payment, now time.Time) error {
 		const notPaid = "the operator found that it was not paid"
 		suspect := p.State == Queued && p.Sequence <= s.inherited
-		if !p.Held && !p.Unproven && !suspect {
+		if !p.Held && !p.Unproven && !suspect && !p.tracking.awaitsAudit {
 			return fmt.Errorf("it is %s, and is not held", p.State)
 		}
 		s.remove(p)
@@ -117,7 +120,7 @@ func (q *Queue) Resolve(ctx context.Context, key string, paid bool) error {
 		case p.State == Queued && p.Held:
 			p.Held, p.Reason, p.Inclusion = false, "", Inclusion{}
 		case p.State == Queued:
-			p.ClearedBelow = max(p.ClearedBelow, s.count)
+			p.ClearedBelow = max(p.ClearedBelow, s.count, s.believedPending)
 		case p.Inclusion.Result == NoReceipt:
 			p.end(Reverted, notPaid, now)
 		default:

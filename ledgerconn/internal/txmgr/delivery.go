@@ -19,8 +19,9 @@ const (
 	// stuckBlocks is the same for a transaction that every endpoint has.
 	stuckBlocks = 10
 	// maxRefusalPause keeps the resends of a refused payment frequent enough to reach every endpoint in time.
-	maxRefusalPause = 2 * time.Second
-	maxResendPause  = 10 * time.Second
+	maxRefusalPause  = 2 * time.Second
+	maxReleasedPause = 10 * time.Minute
+	maxResendPause   = 10 * time.Second
 
 	expiredNote   = "its expiry passed before it could be sent"
 	cancelledNote = "it was cancelled"
@@ -36,8 +37,8 @@ type leaving struct {
 func (o leaving) apply(s *state, now time.Time) {
 	p := o.payment
 	if len(p.Variants) == 0 {
-		p.Nonce, p.SignedAt = o.tx.Nonce(), now
-		p.delivery, p.tracking = delivery{}, tracking{}
+		p.Nonce, p.SignedAt, p.fresh = o.tx.Nonce(), now, p.Given == nil
+		p.delivery, p.tracking = delivery{firstSentAt: now}, tracking{}
 	}
 	if !s.has(p) {
 		s.add(p)
@@ -116,7 +117,10 @@ func (o sent) accepted(s *state, v *Variant, now time.Time) {
 	}
 	p.Accepted = p.Accepted || !v.Empty
 	d.inPool, d.missing, d.trouble = true, false, ""
-	d.failures, d.underpriced = 0, 0
+	d.failures, d.underpriced, d.outbid = 0, 0, false
+	if v.Empty && d.gaveUpOnFee && !slices.ContainsFunc(p.Variants, func(o Variant) bool { return !o.Empty && o.Tx.GasFeeCapCmp(v.Tx) >= 0 }) {
+		p.Requeue = true // fees had risen past its offer, which is no fault of its own
+	}
 	d.taker, d.sentHead = o.Endpoint, s.head
 	s.scheduleLookup(p, now)
 	s.forgetRefusal(p)
@@ -169,11 +173,16 @@ func (o sent) failed(s *state, v *Variant, now time.Time) {
 		s.releaseIfRefused(p, taken, mayBeOurs, now)
 		return
 	}
+	d.outbid = outbid
 	if outbid || o.Refusal == dialect.FeeTooLow {
 		d.underpriced++
-		d.sendAt = now.Add(s.pace())
 	} else {
 		d.underpriced = 0
+	}
+	if outbid {
+		d.sendAt = now.Add(s.pace())
+	} else if o.Refusal == dialect.FeeTooLow && v.Sends == 1 {
+		p.SignedAt = now // a full pool says this too, so the raise policy must wait its time again
 	}
 	switch {
 	case taken && !outbid && (o.pendingAbove || p.Accepted || !v.refused()):
@@ -224,11 +233,13 @@ func (s *state) countRefusal(p *Payment, answer Answer, now time.Time) {
 	if !everyEndpoint || now.Sub(d.refusedSince) < s.patience(answer.Certain) {
 		return
 	}
-	if !s.canSign || s.holder(p.Nonce, p) != nil {
-		p.Released = true
-		d.trouble = "every endpoint refuses it, so it is no longer sent, and another transaction may take its nonce: " + answer.Words
+	if !s.canSign || d.uncancellable || s.holder(p.Nonce, p) != nil {
+		p.Released, d.uncancellable = true, false
+		d.trouble = "every endpoint refuses it, so it is rarely sent again, and another transaction may take its nonce: " + answer.Words
+		d.sendAt = now.Add(min(max(now.Sub(d.refusedSince), maxResendPause), maxReleasedPause))
 		return
 	}
+	d.gaveUpOnFee = d.underpriced > 0
 	s.cancel(p, ByRefusal, "every endpoint refused it, so an empty transaction takes its nonce: "+answer.Words)
 }
 
@@ -236,7 +247,7 @@ func (s *state) countRefusal(p *Payment, answer Answer, now time.Time) {
 // The trouble is then the account's or the endpoints', and may pass.
 func (s *state) reconsider(p *Payment, answer Answer) {
 	refused := answer.Judged || answer.Outcome == provider.Rejected
-	if p.Cancel == ByRefusal && refused && p.delivery.underpriced == 0 && !p.delivery.inPool {
+	if p.Cancel == ByRefusal && refused && !p.delivery.outbid && !p.delivery.inPool {
 		p.Cancel, p.Requeue = "", true
 	}
 }
@@ -260,6 +271,10 @@ func (o unsigned) apply(s *state, now time.Time) {
 	d := &o.payment.delivery
 	d.trouble = "replacing its transaction failed: " + o.words
 	d.signAt = now.Add(4 * s.pace())
+	if p := o.payment; p.Cancel == ByRefusal && len(p.wanted()) == 0 { // so that it goes on if the refusals end
+		p.Cancel, d.uncancellable = "", true
+		s.touch(p)
+	}
 	s.review(o.payment, now)
 }
 
@@ -289,6 +304,9 @@ func (o lookedUp) apply(s *state, now time.Time) {
 	s.scheduleLookup(p, now)
 	if len(o.Holders) == 0 {
 		// A lookup that failed counts too. At worst the same bytes go out again, which cannot pay twice.
+		if d.inPool && d.trouble == "" {
+			d.vanished++
+		}
 		d.inPool, d.missing = false, true
 		if len(o.Others) > 0 {
 			d.unseenAt = now
@@ -304,6 +322,7 @@ func (o lookedUp) apply(s *state, now time.Time) {
 		d.trouble = ""
 	}
 	d.inPool, d.missing, d.parked, d.refusals, d.unseenAt = true, false, false, 0, time.Time{}
+	d.vanished = 0
 	waited := s.blocksWaited(p)
 	confined := len(o.Others) > 0 && (waited >= stallBlocks || now.Sub(p.SentAt) >= s.gapAfter)
 	d.stalled = confined || p.Nonce == s.count && waited >= stuckBlocks

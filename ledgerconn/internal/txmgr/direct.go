@@ -103,6 +103,10 @@ func (a *Account) sendUnlessRefusedEarlier(ctx context.Context, content fees.Con
 	}
 	d, err := a.prepare(ctx, content)
 	if err != nil {
+		// It has read the count, which may only now show that the earlier try is what makes the estimate fail.
+		if sent, earlier := a.settleRefused(ctx, content); sent.Payment != nil || errors.Is(earlier, errRefusedEarlier) {
+			return sent, earlier
+		}
 		return Sent{}, err
 	}
 	if err := a.takeTurn(ctx); err != nil {

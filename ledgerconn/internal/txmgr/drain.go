@@ -279,18 +279,22 @@ func (q *Queue) note(ctx context.Context, p *Payment, reason string) error {
 		blockedBy = fmt.Sprintf("entry %q: %s", p.Key, reason)
 	}
 	q.setBlockedBy(blockedBy)
+	err := q.saveReason(ctx, p, reason)
+	if saved := inspect(q.account, func(*state, time.Time) Payment { return *p }); saved.Key == q.failing.key {
+		q.failing.version = saved.Version
+	}
+	return err
+}
+
+func (q *Queue) saveReason(ctx context.Context, p *Payment, reason string) error {
 	a := q.account
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	var err error
-	if p.Reason != reason && p.State == Queued {
-		p.Reason = reason
-		err = a.saveLocked(ctx, p)
+	if p.Reason == reason || p.State != Queued {
+		return nil
 	}
-	if p.Key == q.failing.key {
-		q.failing.version = p.Version
-	}
-	return err
+	p.Reason = reason
+	return a.saveLocked(ctx, p)
 }
 
 func (q *Queue) setBlockedBy(reason string) {

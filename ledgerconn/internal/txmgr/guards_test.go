@@ -2,6 +2,7 @@ package txmgr
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/big"
 	"testing"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
+	"github.com/rpcrotor/rpcrotor/provider"
 )
 
 // Each test here is for a guard that the simulation needs too rarely for its short run to notice.
@@ -246,4 +248,110 @@ func TestALongGapIsLeftToTheOperator(t *testing.T) {
 	s.pass(100)
 	expect.Equal(t, fmt.Sprintf("nonces spent on a gap of %d", maxGap+1), s.tip().count, 0)
 	expect.Says(t, s.queue.Problem(), "waits for nonce 0")
+}
+
+func TestABackupOnNodesThatLagPaysNothingAgain(t *testing.T) {
+	s := newScenario(t)
+	before := s.view
+	s.add(works)
+	second := s.add(works)
+	s.mine(simTx{tx: s.payElsewhere(second, 0)})
+	s.everyNode(func(n *simNode) { n.view, n.lags = before, 5 })
+	s.start()
+	s.pass(30)
+	expect.Equal(t, "the entry that the forgotten run paid is held", second.Held, true)
+}
+
+func TestABackupsEntryThatWasRetriedSinceDoesNotEndAsUnpaid(t *testing.T) {
+	for _, retried := range []bool{true, false} {
+		s := newScenario(t)
+		e := s.add(works)
+		s.work()
+		s.emptyPools()
+		later := s.outsideTx(1)
+		if retried {
+			later = s.payElsewhere(e, 1)
+		}
+		s.mine(simTx{tx: s.outsideTx(0)}, simTx{tx: later})
+		s.start()
+		s.pass(20)
+		expect.Equal(t, fmt.Sprint("held, when a forgotten run retried it: ", retried), e.Held, retried)
+		expect.Equal(t, fmt.Sprint("replaced, when a forgotten run retried it: ", retried), e.State == Replaced, !retried)
+	}
+}
+
+func TestAnEntryGoesOnIfItsCancellationCannotBeSigned(t *testing.T) {
+	s := newScenario(t)
+	s.queue.cfg.Signer = func(_ context.Context, _ *big.Int, tx *types.Transaction) (*types.Transaction, error) {
+		if *tx.To() == simAccount {
+			return nil, errSimFailed
+		}
+		return tx, nil
+	}
+	e := s.add(refused)
+	s.pass(40)
+	s.behaviours[*e.Content.To] = works
+	s.pass(60)
+	s.expectStates("once the refusals have ended", "mined:1")
+}
+
+func TestAFullPoolNeitherMultipliesTheFeeNorEndsTheEntry(t *testing.T) {
+	for _, lasts := range []int{10, 24, 100} {
+		s := newScenario(t)
+		s.poolsFull = true
+		s.add(works)
+		s.pass(lasts)
+		s.poolsFull = false
+		s.pass(30)
+		s.expectStates(fmt.Sprintf("after %d s of full pools", lasts), "mined:1")
+		for _, b := range s.blocks {
+			for _, mined := range b.txs {
+				expect.Between(t, "a tip that was paid", mined.tx.GasTipCap().Int64(), simTip, 2*simTip)
+			}
+		}
+	}
+}
+
+func TestARunOfFailuresStaysQueuedWhenALaterCallWorks(t *testing.T) {
+	s := newScenario(t)
+	s.paused = true
+	s.addMany(8, pausable)
+	s.pass(5)
+	s.add(pausable).Content.Gas = simGas // which needs no estimate, as a smaller transfer might pass one
+	s.pass(60)
+	s.expectStates("in the end", "queued:8 reverted:1")
+	expect.Says(t, errors.New(s.disk.entries[7].Reason), "several entries in a row")
+}
+
+// A contract that the account's delegated code creates uses a nonce, and no block shows that.
+func TestANonceThatNoBlockExplainsIsHeldAndBlocksNothing(t *testing.T) {
+	s := newScenario(t)
+	e := s.add(works)
+	s.work()
+	s.emptyPools()
+	s.mine()
+	s.tip().count++
+	s.add(works)
+	s.start()
+	s.pass(60)
+	s.expectStates("in the end", "in_doubt:1 mined:1")
+	expect.OK(t, s.queue.Resolve(t.Context(), e.Key, false))
+	expect.OK(t, s.queue.Retry(t.Context(), e.Key))
+	s.pass(10)
+	s.expectStates("after a retry", "mined:2")
+}
+
+// dropsSends says that it takes every transaction, and keeps none.
+type dropsSends struct{ Backend }
+
+func (dropsSends) Send(context.Context, *types.Transaction, []string) Answer {
+	return Answer{Outcome: provider.Accepted, Endpoint: "a"}
+}
+
+func TestAnEntryThatEveryEndpointDropsSaysSo(t *testing.T) {
+	s := newScenario(t)
+	s.account.backend = dropsSends{s.process}
+	s.add(works)
+	s.pass(30)
+	expect.Says(t, s.queue.Problem(), "none shows it", "Cancel")
 }

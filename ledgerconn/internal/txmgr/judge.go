@@ -15,8 +15,11 @@ const (
 	maxFailedInARow = 3
 	// lookAhead bounds the queued entries among which others with the same target are sought.
 	lookAhead = 64
-	// revisitAfter is how often the entries that were passed over are all tried again.
-	revisitAfter = 10 * time.Minute
+	// The entries that were passed over are tried again after revisitAfter, or after revisitEach for each if that is longer.
+	revisitAfter = 30 * time.Second
+	revisitEach  = time.Second
+
+	runNote = "several entries in a row would fail, so they wait until they would not, or you cancel them: "
 )
 
 // failingEntry is what is known of the first queued entry, while it cannot be sent.
@@ -29,12 +32,13 @@ type failingEntry struct {
 	// passedOver is the Sequence up to which those behind it have failed as well, since passedAt.
 	passedOver uint64
 	passedAt   time.Time
-	// working is the last entry that was sent ahead of those that are held. It outlasts restart.
-	working Payment
+	passed     int // how many they are
+	// heldThrough is the Sequence of the last entry that is known to be part of a run. It outlasts restart.
+	heldThrough uint64
 }
 
 func (f *failingEntry) restart(p *Payment) {
-	*f = failingEntry{key: p.Key, version: p.Version, working: f.working}
+	*f = failingEntry{key: p.Key, version: p.Version, heldThrough: f.heldThrough}
 }
 
 // gasFor returns the gas to give an entry. A Verdict says that it would fail.
@@ -95,8 +99,9 @@ func (q *Queue) judge(ctx context.Context, r *round, p *Payment, failure error) 
 	}
 	if shared {
 		q.parks++
+		f.heldThrough = max(f.heldThrough, p.Sequence)
 		f.setAside = now.Sub(f.since) >= longPatience
-		return parked, "several entries in a row would fail, so they are held until they would not, or you cancel them: " + verdict.Words, nil
+		return parked, runNote + verdict.Words, nil
 	}
 	a.mu.Lock()
 	a.state.failedInARow++
@@ -105,10 +110,10 @@ func (q *Queue) judge(ctx context.Context, r *round, p *Payment, failure error) 
 }
 
 // failureIsShared reports that an entry is part of a run of failures, as when a token is paused.
-// It is not if a later entry that calls the same function of the same contract works.
+// Until a run is found, a later entry that calls the same function of the same contract, and works, shows that it is not.
 func (q *Queue) failureIsShared(ctx context.Context, p *Payment, inARow int, head uint64) (bool, error) {
-	if working := q.failing.working; working.Sequence > p.Sequence && sameTarget(working.Content, p.Content) {
-		return false, nil
+	if p.Sequence <= q.failing.heldThrough || inARow >= maxFailedInARow {
+		return true, nil
 	}
 	later, err := q.cfg.Journal.Queued(ctx, p.Sequence, lookAhead)
 	if err != nil {
@@ -138,27 +143,30 @@ func sameTarget(a, b fees.Content) bool {
 func (q *Queue) overtake(ctx context.Context, r *round, first *Payment) error {
 	f := &q.failing
 	now := q.account.manager.now()
-	if now.Sub(f.passedAt) >= revisitAfter {
-		f.passedOver, f.passedAt = first.Sequence, now
+	if now.Sub(f.passedAt) >= max(revisitAfter, time.Duration(f.passed)*revisitEach) {
+		f.passedOver, f.passedAt, f.passed = first.Sequence, now, 0
 	}
 	for range maxDrained {
 		p, err := q.firstQueued(ctx, f.passedOver)
 		if p == nil {
 			return err
 		}
-		behind := p.Snapshot()
-		result, _, err := q.try(ctx, r, p)
+		result, reason, err := q.try(ctx, r, p)
+		verdict, fails := errors.AsType[*Verdict](err)
 		switch {
 		case result == left && err == nil:
-			if inspect(q.account, func(*state, time.Time) bool { return len(p.Variants) > 0 }) {
-				f.working = behind
+		case fails && !inspect(q.account, func(s *state, _ time.Time) bool { return s.moving() }):
+			f.passedOver, f.heldThrough = p.Sequence, max(f.heldThrough, p.Sequence)
+			f.passed++
+			if err := q.saveReason(ctx, p, runNote+verdict.Words); err != nil {
+				return err
 			}
-		case result == failing && !inspect(q.account, func(s *state, _ time.Time) bool { return s.moving() }):
-			f.passedOver = behind.Sequence
-		case result == failing: // it may depend on one that has just overtaken
+		case fails: // it may depend on one that has just overtaken
 			return nil
-		default:
+		case err != nil:
 			return err
+		default:
+			return q.saveReason(ctx, p, reason)
 		}
 	}
 	q.Wake()

@@ -29,6 +29,9 @@ func (a *Account) leastNonce(ctx context.Context) (uint64, error) {
 	}
 	_, private := a.backend.Writers()
 	if pendingIsCredible(doubted, a.backend.Pools(ctx, a.address), private) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.state.believedPending = pending
 		return pending, nil
 	}
 
@@ -60,9 +63,10 @@ func (a *Account) readNonces(ctx context.Context) (pending, free uint64, err err
 
 // pendingIsCredible weighs a claim against what each endpoint says of its own pool.
 func pendingIsCredible(c claim, pools []Pool, private bool) bool {
-	agreeing, refuted := 0, false
+	agreeing, refuted, limit := 0, false, uint64(maxUnverified)
 	for _, pool := range pools {
 		if pool.Pending < c.pending {
+			limit = maxGap // so that empty transactions can mend the mistake
 			continue
 		}
 		if slices.Contains(pool.Nonces, c.pending-1) {
@@ -71,5 +75,19 @@ func pendingIsCredible(c claim, pools []Pool, private bool) bool {
 		agreeing++
 		refuted = refuted || pool.Listed && !private // what went to a relay is in no pool that we can see
 	}
-	return agreeing >= 2 || !refuted && c.excess <= maxUnverified
+	return agreeing >= 2 || !refuted && c.excess <= limit
+}
+
+// occupied reports whether the endpoints, taken together, say that a pool holds a transaction with the nonce.
+func occupied(nonce uint64, pools []Pool) bool {
+	claiming := 0
+	for _, pool := range pools {
+		if slices.Contains(pool.Nonces, nonce) {
+			return true
+		}
+		if pool.Pending > nonce && !pool.Listed {
+			claiming++
+		}
+	}
+	return claiming >= min(2, len(pools))
 }

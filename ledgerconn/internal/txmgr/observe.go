@@ -26,7 +26,7 @@ func (o loaded) apply(s *state, now time.Time) {
 	s.payments = slices.DeleteFunc(s.payments, (*Payment).isEntry)
 	for _, saved := range o.entries {
 		p := new(saved)
-		p.delivery = delivery{inPool: p.State == Pending, sentHead: s.head, lookAt: now}
+		p.delivery = delivery{inPool: p.State == Pending, firstSentAt: p.SentAt, sentHead: s.head, lookAt: now}
 		if p.included() {
 			p.tracking.usedSince = now
 		}
@@ -76,7 +76,11 @@ func (s *state) setCount(count uint64) {
 	if count < s.count {
 		s.accounted = min(s.accounted, count)
 	}
-	s.count, s.countHead, s.lowReads, s.gapSince = count, s.head, 0, time.Time{}
+	// Once one nonce of a gap has been filled, the rest need not wait again.
+	if filled := s.holder(s.count, nil); filled == nil || !filled.filler {
+		s.gapSince = time.Time{}
+	}
+	s.count, s.countHead, s.lowReads = count, s.head, 0
 }
 
 // accountForNonces moves accounted up to the count, and records the nonces that no payment of ours held.
@@ -88,6 +92,8 @@ func (s *state) accountForNonces() {
 		if p.isEntry() || !p.Released {
 			s.noteUnknown(s.accounted, p.Nonce)
 			s.accounted = p.Nonce + 1
+			// Nobody may ever ask for the receipt of a direct payment, so its nonce being used has to do.
+			s.countProved = s.countProved || !p.watched() && p.Accepted
 		}
 	}
 	s.noteUnknown(s.accounted, s.count)
@@ -118,6 +124,8 @@ func (o used) apply(s *state, now time.Time) {
 			inclusion.Result = o.result
 		case p.variant(use.Hash) != nil:
 			inclusion.Result = Cancelled
+		case use.Hash == (common.Hash{}):
+			inclusion.Result = Untraced
 		case !ours && p.resembles(use):
 			inclusion.Result = Lookalike
 		}
@@ -130,6 +138,7 @@ func (o used) apply(s *state, now time.Time) {
 		if inclusion.Result == Failed {
 			p.Reason = o.reason
 		}
+		s.countProved = s.countProved || p.fresh && p.variant(use.Hash) != nil
 		s.countFailure(p)
 		s.touch(p)
 		s.review(p, now)
@@ -173,7 +182,7 @@ func (o orphaned) apply(s *state, now time.Time) {
 		}
 		p.Inclusion, p.Held = Inclusion{}, false
 		p.tracking = tracking{}
-		p.delivery = delivery{tried: p.delivery.tried, sentHead: s.head, lookAt: now, trouble: "a reorg took its nonce out of its block"}
+		p.delivery = delivery{tried: p.delivery.tried, firstSentAt: now, sentHead: s.head, lookAt: now, trouble: "a reorg took its nonce out of its block"}
 		s.setCount(max(min(s.count, p.Nonce), s.Floor))
 		s.touch(p)
 		s.review(p, now)
@@ -194,8 +203,10 @@ func (o finalized) apply(s *state, now time.Time) {
 	for _, p := range ended {
 		s.Floor = max(s.Floor, p.Nonce+1)
 		s.touch(p)
-		if p.isEntry() && (p.Inclusion.Result == NoReceipt || p.Inclusion.Result == Lookalike) {
-			p.Held = true
+		result := p.Inclusion.Result
+		p.Held = p.isEntry() && (result == NoReceipt || result == Lookalike || result == Untraced)
+		p.tracking.awaitsAudit = len(s.laterSpans(p)) > 0
+		if p.Held || p.tracking.awaitsAudit {
 			s.review(p, now)
 			continue
 		}

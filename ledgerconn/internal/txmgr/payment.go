@@ -51,6 +51,7 @@ const (
 	NoReceipt Result = "no_receipt" // it is in the block, and no endpoint says whether it succeeded
 	Cancelled Result = "cancelled"  // its own empty transaction is in the block
 	Lookalike Result = "lookalike"  // a transaction from elsewhere that does the same is in the block
+	Untraced  Result = "untraced"   // the nonce is used by that block, and no block shows by what
 	Displaced Result = "displaced"  // something else is in the block
 )
 
@@ -117,6 +118,7 @@ type Payment struct {
 
 	// The rest is not saved, and is found out again after a restart.
 	tag      uint64 // of a direct payment
+	fresh    bool   // this process chose its nonce
 	filler   bool   // it is only an empty transaction that closes a gap
 	watchers int    // callers that are waiting on a direct payment
 	delivery delivery
@@ -130,17 +132,22 @@ type delivery struct {
 	stalled bool // a pool holds it and it is not being mined, so another endpoint should get it
 	parked  bool // the resend policy keeps it from being sent again
 
-	tried    []string // the endpoints that it was sent to, the latest last
-	taker    string   // the last endpoint that accepted it
-	sentHead uint64   // the head at that time
-	trouble  string   // what last went wrong
+	firstSentAt time.Time // or loaded
+	tried       []string  // the endpoints that it was sent to, the latest last
+	taker       string    // the last endpoint that accepted it
+	sentHead    uint64    // the head at that time
+	trouble     string    // what last went wrong
 
-	underpriced  int // sends in a row that were refused for their fee
-	failures     int // sends in a row that no node took
-	refusals     int // those that count toward giving up, since refusedSince
-	refusedSince time.Time
-	sendAt       time.Time // before which nothing is sent
-	signAt       time.Time // before which nothing is signed
+	outbid        bool // its last send was refused as too small a raise
+	uncancellable bool // its empty transaction could not be signed
+	gaveUpOnFee   bool // it was given up while it was refused for its fee
+	vanished      int  // times in a row that it was accepted, and no endpoint then showed it
+	underpriced   int  // sends in a row that were refused for their fee
+	failures      int  // sends in a row that no node took
+	refusals      int  // those that count toward giving up, since refusedSince
+	refusedSince  time.Time
+	sendAt        time.Time // before which nothing is sent
+	signAt        time.Time // before which nothing is signed
 
 	lookAt    time.Time // when it is next looked up
 	lookPause time.Duration
@@ -153,6 +160,8 @@ type tracking struct {
 	retryAt   time.Time // before which it is not searched for again
 	tries     int
 	search    search
+	// awaitsAudit says that its block is final, and that it ends once no unknown transaction is found to have paid it.
+	awaitsAudit bool
 }
 
 // isEntry reports a payment of the outbox.

@@ -15,6 +15,9 @@ const (
 	// A raise that is refused as too small is followed by a larger one, up to maxBump percent.
 	bumpStep = 15
 	maxBump  = 100
+	// A first transaction that is refused for its fee is priced again so many times, by so many percent, which about doubles it.
+	maxRepricings = 3
+	repricingBump = 25
 )
 
 // policy names one of the caller's policies.
@@ -38,7 +41,7 @@ type action struct {
 // plan says what to send for a managed payment, given the policies that have said no.
 func (s *state) plan(p *Payment, now time.Time, denied policy) action {
 	d := &p.delivery
-	if !s.has(p) || !s.unmined(p) || p.Released || now.Before(d.sendAt) {
+	if !s.has(p) || !s.unmined(p) || p.Released && s.holder(p.Nonce, p) != nil || now.Before(d.sendAt) {
 		return action{}
 	}
 	wanted := p.wanted()
@@ -50,19 +53,23 @@ func (s *state) plan(p *Payment, now time.Time, denied policy) action {
 		return action{}
 	}
 	mayRaise := signable && denied&raisePolicy == 0
-	if d.underpriced > 0 {
-		bump := min(fees.MinBump+bumpStep*int64(d.underpriced), maxBump)
-		// The policy is about replacing a transaction that a node holds, not about getting the first one in.
-		if signable && (p.cancelling() || !p.Accepted) {
-			return action{bump: bump}
-		}
-		if mayRaise {
-			return action{bump: bump, needs: raisePolicy}
-		}
+	growing := min(fees.MinBump+bumpStep*int64(d.underpriced), maxBump)
+	// The policy is about replacing a transaction that a node holds, not about getting the first one in.
+	firstOne := p.cancelling() || !p.Accepted
+	switch {
+	case d.underpriced == 0 || !signable:
+	case d.outbid && firstOne:
+		return action{bump: growing}
+	case d.outbid && mayRaise:
+		return action{bump: growing, needs: raisePolicy}
+	case firstOne && len(wanted) <= maxRepricings && p.Cancel != ByRefusal:
+		return action{bump: repricingBump}
+	case mayRaise && now.Sub(p.SignedAt) > 4*s.pace():
+		return action{bump: fees.MinBump, needs: raisePolicy}
 	}
 
 	newest := wanted[0]
-	raiseNotTaken := newest.refused() && d.underpriced == 0
+	raiseNotTaken := newest.refused() && !d.outbid
 	if d.missing || d.stalled || raiseNotTaken || p.ResendOnce {
 		again := s.variantToResend(p, wanted)
 		if again.refused() || p.cancelling() || p.ResendOnce {
@@ -141,6 +148,8 @@ func (s *state) review(p *Payment, now time.Time) {
 	state := InDoubt
 	var reason string
 	switch {
+	case p.tracking.awaitsAudit && p.delivery.trouble != "":
+		reason = p.delivery.trouble
 	case p.included():
 		state, reason = describeInclusion(p)
 	case p.Nonce < s.count:
@@ -171,7 +180,9 @@ func describeInclusion(p *Payment) (State, string) {
 	case NoReceipt:
 		return InDoubt, fmt.Sprintf("transaction %s is in block %d, and no endpoint has the receipt that says whether it succeeded%s", in.Hash, in.Block, remedy)
 	case Lookalike:
-		return InDoubt, fmt.Sprintf("transaction %s from elsewhere used nonce %d and does the same, so it may have paid this entry%s", in.Hash, p.Nonce, remedy)
+		return InDoubt, fmt.Sprintf("transaction %s from elsewhere does the same, so it may have paid this entry%s", in.Hash, remedy)
+	case Untraced:
+		return InDoubt, fmt.Sprintf("nonce %d is used, and the blocks since it was signed show no transaction that used it: check whether it was paid, and call Resolve", p.Nonce)
 	case Cancelled:
 		return InDoubt, p.CancelNote + "; a final block will end it"
 	}
@@ -200,9 +211,11 @@ func (s *state) whyUnmined(p *Payment, now time.Time) string {
 		return p.CancelNote + "; " + d.trouble
 	case d.parked:
 		return fmt.Sprintf("no endpoint knows it, and nonce %d is still free, yet it can be mined: the policy does not let it be sent again, so call Resend or Cancel", p.Nonce)
+	case d.vanished >= 2 && d.trouble == "" && p.Nonce == s.count && !s.private:
+		return "endpoints accept it, yet none shows it and it is not mined: its fee may be too low, or they drop it; Cancel frees the account"
 	case d.trouble != "" || !d.inPool || !s.counted:
 		return d.trouble
-	case p.Nonce == s.count && waited > max(20*s.pace(), time.Minute):
+	case p.Nonce == s.count && now.Sub(d.firstSentAt) > max(20*s.pace(), time.Minute):
 		return "it is next in line, and is not being mined: its fee may be too low"
 	}
 	return ""
@@ -213,8 +226,13 @@ func (s *state) waitsForOutsider() string {
 }
 
 // whyWaiting is the reason of a queued entry that waits for the payments in flight.
-// It is the usual one, unless the next of those is a direct payment that seems to be stuck.
+// It is the usual one, unless one of those is hard to trace, or the next is a direct payment that seems to be stuck.
 func (s *state) whyWaiting(usual string, now time.Time) string {
+	for _, p := range s.payments {
+		if p.isEntry() && s.unexplained(p) && p.Reason != "" {
+			return fmt.Sprintf("it waits until it is known what used the nonce of entry %q", p.Key)
+		}
+	}
 	if next := s.holder(s.count, nil); next != nil && !next.managed() && now.Sub(next.SentAt) >= s.gapAfter {
 		return s.waitsForOutsider()
 	}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // QueueConfig is what an outbox gives an account.
@@ -20,6 +22,8 @@ type QueueConfig struct {
 	Resend, Raise func(Payment) bool
 	// Ready is called before each round. While it returns an error, the account does nothing.
 	Ready func(context.Context) error
+	// Rounds, if set, bounds the rounds that run at once among the accounts that share it.
+	Rounds *semaphore.Weighted
 	// Pace is called before each send, and may wait.
 	Pace func(context.Context) error
 	// Abort ends a send whose bytes are saved. That outlasts the round's context, as cutting it would leave the entry in doubt.
@@ -116,18 +120,27 @@ type activity uint8
 const (
 	idle             activity = iota // every entry is final
 	awaitingFinality                 // every entry that has a nonce is in a block
+	unsettled                        // some are not, and no block is expected to change that soon
 	active
 )
+
+// dormantAfter is how many sends of a payment must fail in a row before new blocks are no longer watched for it.
+const dormantAfter = 8
+
+// dormantPause is the pause between looks at the chain while no block is expected to matter.
+const dormantPause = 10 * time.Second
 
 func (s *state) activity(time.Time) activity {
 	most := idle
 	for _, p := range s.payments {
 		switch {
 		case !p.managed():
-		case !p.included() && !p.Released:
+		case s.unexplained(p), !p.included() && !p.Released && (p.delivery.inPool || p.delivery.failures < dormantAfter):
 			return active
+		case !p.included(), p.tracking.awaitsAudit:
+			most = unsettled
 		case !p.Held || p.Inclusion.Result == NoReceipt:
-			most = awaitingFinality
+			most = max(most, awaitingFinality)
 		}
 	}
 	return most
@@ -143,7 +156,7 @@ func (q *Queue) Run(ctx context.Context) {
 	defer cancel()
 
 	for failures := 0; ctx.Err() == nil; {
-		queued, err := q.Advance(ctx)
+		queued, err := q.round(ctx, q.Advance)
 		q.mu.Lock()
 		q.sendErr = err
 		q.mu.Unlock()
@@ -159,7 +172,7 @@ func (q *Queue) Run(ctx context.Context) {
 		switch {
 		case err != nil:
 			_ = q.account.manager.sleep(ctx, pause)
-		case queued || busy == active || stale:
+		case queued || busy >= unsettled || stale:
 			waitFor(ctx, q.wakeSender, pause)
 		case busy == awaitingFinality:
 			waitFor(ctx, q.wakeSender, time.Minute)
@@ -170,6 +183,17 @@ func (q *Queue) Run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// round runs Advance or Sync, in its turn among the accounts that share Rounds.
+func (q *Queue) round(ctx context.Context, run func(context.Context) (bool, error)) (bool, error) {
+	if rounds := q.cfg.Rounds; rounds != nil {
+		if err := rounds.Acquire(ctx, 1); err != nil {
+			return false, err
+		}
+		defer rounds.Release(1)
+	}
+	return run(ctx)
 }
 
 // watch runs Sync at each new block while entries are in flight, and more and more rarely while they only await finality.
@@ -188,7 +212,7 @@ func (q *Queue) watch(ctx context.Context) {
 		}
 		more, err := false, q.cfg.Ready(ctx)
 		if err == nil {
-			more, err = a.Sync(ctx)
+			more, err = q.round(ctx, a.Sync)
 		}
 		if ctx.Err() != nil {
 			return

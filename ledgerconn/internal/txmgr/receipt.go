@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
@@ -84,8 +83,15 @@ func (a *Account) cannotFail(ctx context.Context, use Use) bool {
 	if to == nil || len(use.Content.Data) > 0 || to.Cmp(lastPrecompile) <= 0 {
 		return false
 	}
-	// At the head, as the state of an old block may be gone. Code that was there at the time would still be.
-	head := inspect(a, func(s *state, _ time.Time) uint64 { return s.head })
-	hasCode, err := a.backend.HasCode(ctx, *to, max(head, use.Block))
-	return err == nil && !hasCode
+	hasCode, err := a.backend.HasCode(ctx, *to, use.Block)
+	if err == nil {
+		return !hasCode
+	}
+	// That block's state is gone. A transfer that could be estimated before it, to an address that has no code after it, has to do.
+	a.mu.Lock()
+	head := a.state.head
+	estimated := slices.ContainsFunc(a.state.at(use.Nonce), func(p *Payment) bool { return p.isEntry() && p.Content.Gas == 0 && p.paidBy(use) })
+	a.mu.Unlock()
+	hasCode, err = a.backend.HasCode(ctx, *to, max(head, use.Block))
+	return estimated && err == nil && !hasCode
 }

@@ -58,8 +58,8 @@ type search struct {
 	next    uint64 // the block to read next
 	passes  int    // that are complete
 	midPass bool
-	// authorization is one with the wanted nonce that the scan has met.
-	authorization *authorization
+	// indirect is set once the scan has met an authorization with the wanted nonce, or has been thorough and found nothing.
+	indirect *indirectUse
 }
 
 // thorough reports that two passes have covered every block since the origin.
@@ -137,18 +137,20 @@ func timeNear(ctx context.Context, chain Reader, number uint64) (made time.Time,
 	return made, err
 }
 
-// authorization is an EIP-7702 authorization that may have used a nonce. A block also holds those that it
-// ignores, so seeing one proves nothing. It counts once a final block shows the nonce
-// used, and a pass that began after that has found no transaction with the nonce.
-type authorization struct {
-	// use has the block that shows the nonce used, once anchored is set.
+// indirectUse is a use of a nonce by something other than a transaction of the account: an EIP-7702
+// authorization, or a contract that its delegated code created, of which a block shows nothing.
+//
+// A block also holds authorizations that it ignores, so seeing one proves nothing. The use counts
+// once a final block shows the nonce used, and a pass that began after that has found no transaction with the nonce.
+type indirectUse struct {
+	// use has the block that shows the nonce used, once anchored is set. Its Hash is zero unless there is an authorization.
 	use      Use
 	anchored bool
 	final    bool
 }
 
 // anchor notes a block by which the nonce was used, and later finds out whether that has become final.
-func (u *authorization) anchor(ctx context.Context, a *Account, head uint64) error {
+func (u *indirectUse) anchor(ctx context.Context, a *Account, head uint64) error {
 	if !u.anchored {
 		header, err := a.backend.Header(ctx, head)
 		if err != nil {

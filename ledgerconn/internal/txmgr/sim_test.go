@@ -85,6 +85,7 @@ type simulation struct {
 	failRate, lieRate      float64
 	listsPools, hidesPools bool
 	resend, raise          bool
+	poolsFull              bool // which they call underpriced
 	samePayee              bool
 
 	disk, backup simDisk

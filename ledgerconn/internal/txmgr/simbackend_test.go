@@ -317,6 +317,8 @@ func (p *simProcess) admit(n *simNode, tx *types.Transaction) Answer {
 		return Answer{Outcome: provider.Unknown, Judged: true, Refusal: dialect.NonceUsed}
 	case p.behaviours[*tx.To()] == refused:
 		return Answer{Outcome: provider.Rejected, Judged: true}
+	case p.poolsFull:
+		return Answer{Outcome: provider.Rejected, Judged: true, Refusal: dialect.FeeTooLow}
 	case tx.Cost().Cmp(big.NewInt(n.tip().balance)) > 0:
 		return Answer{Outcome: provider.Rejected, Judged: true, Refusal: dialect.NoFunds}
 	case held != nil && tx.GasTipCap().Cmp(fees.Bump(held.GasTipCap(), n.minBump)) < 0:

@@ -42,9 +42,13 @@ type state struct {
 	private   bool // the writers are relays, which show nothing that they hold
 	head      uint64
 
-	counted   bool   // the chain has been asked for count
-	count     uint64 // the next nonce that the chain will mine
-	countHead uint64 // the head when count last changed
+	// countProved says that the chain has mined a payment at the nonce that this process chose for it, so the count was not stale.
+	countProved bool
+	// believedPending is the last pending nonce that was believed.
+	believedPending uint64
+	counted         bool   // the chain has been asked for count
+	count           uint64 // the next nonce that the chain will mine
+	countHead       uint64 // the head when count last changed
 	// accounted is the nonce below which every use is ours, or is in Unknown. It is not saved, as above Floor a reorg can undo it.
 	accounted uint64
 	lowSince  time.Time // since when every reading has been below count
@@ -127,13 +131,12 @@ func (s *state) anyUnexplained() bool {
 
 // inFlight returns the unmined payments that are managed, in order.
 func (s *state) inFlight() []*Payment {
-	var flying []*Payment
-	for _, p := range s.from(s.count) {
-		if p.managed() && !p.included() && !p.Released {
-			flying = append(flying, p)
-		}
-	}
-	return flying
+	return slices.DeleteFunc(s.unminedManaged(time.Time{}), func(p *Payment) bool { return p.Released })
+}
+
+// unminedManaged is inFlight with those that have released their nonces.
+func (s *state) unminedManaged(time.Time) []*Payment {
+	return slices.DeleteFunc(slices.Clone(s.from(s.count)), func(p *Payment) bool { return !p.managed() || p.included() })
 }
 
 // moving reports that a payment has the chain's next nonce, so that the next blocks can change the account.

@@ -184,9 +184,9 @@ func (a *Account) searchFor(ctx context.Context, p *Payment, before Payment, hea
 	if !mayScan {
 		return false, nil
 	}
-	if auth := scan.authorization; auth != nil && !auth.final && !scan.midPass {
-		err := auth.anchor(ctx, a, head)
-		if err != nil || !auth.final {
+	if indirect := scan.indirect; indirect != nil && !indirect.final && !scan.midPass {
+		err := indirect.anchor(ctx, a, head)
+		if err != nil || !indirect.final {
 			return false, err
 		}
 	}
@@ -197,13 +197,18 @@ func (a *Account) searchFor(ctx context.Context, p *Payment, before Payment, hea
 	if err != nil {
 		return false, fmt.Errorf("searching the blocks for nonce %d: %w", before.Nonce, err)
 	}
-	for _, use := range uses {
-		if use.Authorization && use.Nonce == before.Nonce && scan.authorization == nil {
-			scan.authorization = &authorization{use: use}
-		}
+	if hasTransaction(uses, before.Nonce) {
+		return false, a.observeUses(ctx, uses)
 	}
-	if auth := scan.authorization; auth != nil && auth.final && !more && head >= auth.use.Block && !hasTransaction(uses, before.Nonce) {
-		err = a.observe(ctx, used{use: auth.use})
+	at := slices.IndexFunc(uses, func(u Use) bool { return u.Authorization && u.Nonce == before.Nonce })
+	if scan.indirect == nil && (at >= 0 || scan.thorough()) {
+		scan.indirect = &indirectUse{use: Use{Nonce: before.Nonce, Authorization: true}}
+	}
+	if at >= 0 {
+		scan.indirect.use.Hash = uses[at].Hash
+	}
+	if indirect := scan.indirect; indirect != nil && indirect.final && !more && head >= indirect.use.Block {
+		err = a.observe(ctx, used{use: indirect.use})
 	}
 	return more, cmp.Or(err, a.observeUses(ctx, uses))
 }
@@ -360,15 +365,15 @@ func (a *Account) finalize(ctx context.Context) (more bool, err error) {
 // awaitingFinality returns the first blocks that must become final for a payment to end,
 // and how long to leave between looks. That grows with the wait, as finality can take half an hour.
 func (s *state) awaitingFinality(now time.Time) (blocks []Inclusion, pause time.Duration) {
-	pause = 4 * s.pace()
+	pause = dormantPause
 	for _, p := range s.payments {
 		result := p.Inclusion.Result
 		// A direct payment needs finality only to be called replaced.
-		if !p.included() || p.Held || !p.managed() && (p.watchers == 0 || result != Displaced) {
+		if !p.included() || p.Held || p.tracking.awaitsAudit || !p.managed() && (p.watchers == 0 || result != Displaced) {
 			continue
 		}
 		if len(blocks) == 0 {
-			pause = min(max(pause, now.Sub(p.tracking.usedSince)/8), 30*time.Second)
+			pause = min(max(4*s.pace(), now.Sub(p.tracking.usedSince)/8), 30*time.Second)
 		}
 		if len(blocks) == 0 || blocks[len(blocks)-1].BlockHash != p.Inclusion.BlockHash {
 			blocks = append(blocks, p.Inclusion)
