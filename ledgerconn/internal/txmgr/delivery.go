@@ -282,6 +282,9 @@ func (o unsigned) apply(s *state, now time.Time) {
 func (s *state) scheduleLookup(p *Payment, now time.Time) {
 	d := &p.delivery
 	d.lookPause = min(max(2*d.lookPause, 4*s.pace()), time.Minute)
+	if d.vanished == 1 { // a second time shows a pattern
+		d.lookPause = 2 * s.pace()
+	}
 	d.lookAt = now.Add(d.lookPause)
 	if gapAt := p.SentAt.Add(s.gapAfter); now.Before(gapAt) && (s.private && d.inPool || gapAt.Before(d.lookAt)) {
 		d.lookAt = gapAt
@@ -302,7 +305,8 @@ func (o lookedUp) apply(s *state, now time.Time) {
 		return
 	}
 	s.scheduleLookup(p, now)
-	if len(o.Holders) == 0 {
+	d.shown = len(o.Holders) > 0
+	if !d.shown {
 		// A lookup that failed counts too. At worst the same bytes go out again, which cannot pay twice.
 		if d.inPool && d.trouble == "" {
 			d.vanished++
@@ -310,6 +314,12 @@ func (o lookedUp) apply(s *state, now time.Time) {
 		d.inPool, d.missing = false, true
 		if len(o.Others) > 0 {
 			d.unseenAt = now
+		}
+		// Some pools show nothing. But where they show a later transaction, taking this one and dropping it is a refusal.
+		laterShown := slices.ContainsFunc(s.from(p.Nonce+1), func(later *Payment) bool { return later.delivery.shown })
+		if p.managed() && d.vanished >= 2 && len(o.Others) > 0 && laterShown && !s.private {
+			d.lookPause = 0
+			s.countRefusal(p, Answer{Words: "they accept it, and drop it"}, now)
 		}
 		s.review(p, now)
 		return

@@ -341,17 +341,30 @@ func TestANonceThatNoBlockExplainsIsHeldAndBlocksNothing(t *testing.T) {
 	s.expectStates("after a retry", "mined:2")
 }
 
-// dropsSends says that it takes every transaction, and keeps none.
-type dropsSends struct{ Backend }
-
-func (dropsSends) Send(context.Context, *types.Transaction, []string) Answer {
-	return Answer{Outcome: provider.Accepted, Endpoint: "a"}
+// dropsSends says that it takes every transaction, and drops those to one address.
+type dropsSends struct {
+	Backend
+	to common.Address
 }
 
-func TestAnEntryThatEveryEndpointDropsSaysSo(t *testing.T) {
-	s := newScenario(t)
-	s.account.backend = dropsSends{s.process}
-	s.add(works)
-	s.pass(30)
-	expect.Says(t, s.queue.Problem(), "none shows it", "Cancel")
+func (b dropsSends) Send(ctx context.Context, tx *types.Transaction, avoid []string) Answer {
+	if *tx.To() == b.to {
+		return Answer{Outcome: provider.Accepted, Endpoint: "a"}
+	}
+	return b.Backend.Send(ctx, tx, avoid)
+}
+
+func TestAnEntryThatEveryEndpointDropsSaysSoAndBlocksNoOther(t *testing.T) {
+	for _, alone := range []bool{true, false} {
+		s := newScenario(t)
+		s.account.backend = dropsSends{s.process, *s.add(works).Content.To}
+		if alone { // it may as well be in pools that show nothing
+			s.pass(60)
+			expect.Says(t, s.queue.Problem(), "none shows it", "Cancel")
+			continue
+		}
+		s.add(works)
+		s.pass(30)
+		expect.Equal(t, "the entry behind it after 30 s", s.disk.entries[1].State, Mined)
+	}
 }

@@ -78,14 +78,11 @@ func pendingIsCredible(c claim, pools []Pool, private bool) bool {
 	return agreeing >= 2 || !refuted && c.excess <= limit
 }
 
-// occupied reports whether the endpoints, taken together, say that a pool holds a transaction with the nonce.
+// occupied reports whether a transaction with the nonce is on its way. One that only one of several endpoints has, after a long wait, is not.
 func occupied(nonce uint64, pools []Pool) bool {
 	claiming := 0
 	for _, pool := range pools {
-		if slices.Contains(pool.Nonces, nonce) {
-			return true
-		}
-		if pool.Pending > nonce && !pool.Listed {
+		if slices.Contains(pool.Nonces, nonce) || pool.Pending > nonce && !pool.Listed {
 			claiming++
 		}
 	}

@@ -128,6 +128,7 @@ type Payment struct {
 // delivery is what is known of getting a payment into a node's pool.
 type delivery struct {
 	inPool  bool // a pool held a transaction with its nonce at the last word
+	shown   bool // an endpoint showed it at its last lookup
 	missing bool // it should be sent again: it was refused, or no endpoint shows it
 	stalled bool // a pool holds it and it is not being mined, so another endpoint should get it
 	parked  bool // the resend policy keeps it from being sent again

@@ -121,8 +121,8 @@ func (s *state) replacementFor(p *Payment, content fees.Content, bump int64) rep
 			continue
 		}
 		for _, v := range other.Variants {
-			// An empty transaction need not outbid what no node took, unless a node has just said otherwise.
-			if p.cancelling() && other == p && !v.Empty && v.refused() && !p.delivery.outbid {
+			// An empty transaction need not outbid what no node holds, unless a node has just said otherwise.
+			if p.cancelling() && other == p && !v.Empty && (v.refused() || p.Cancel == ByRefusal) && !p.delivery.outbid {
 				continue
 			}
 			r.rivals = append(r.rivals, v.Tx)
