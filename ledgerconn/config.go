@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
+	"github.com/rpcrotor/rpcrotor/internal/settings"
 	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/yamlconf"
 	"github.com/rpcrotor/rpcrotor/provider"
@@ -159,7 +160,7 @@ func (c ChainConfig) check(written yamlconf.Lines, at string) (key string, err e
 		}
 	}
 	for i, e := range c.Endpoints {
-		if err := e.Validate(); err != nil {
+		if err := settings.Validate(e); err != nil {
 			return fmt.Sprintf("%s.endpoints[%d]", at, i), err
 		}
 	}
@@ -204,7 +205,7 @@ func (c ChainConfig) DialRPC(ctx context.Context, family provider.Family) (*prov
 	return provider.DialRPC(ctx, family, strings.Join(c.URLs, "\n"), c.options()...)
 }
 
-// Inspect is provider.Inspect for the chain.
-func (c ChainConfig) Inspect() (provider.Plan, error) {
-	return provider.Inspect(strings.Join(c.URLs, "\n"), c.options()...)
+// Inspect checks the chain's settings as Dial does, and sends nothing. Its result is for rpcprobe.
+func (c ChainConfig) Inspect() (settings.Plan, error) {
+	return settings.Inspect(strings.Join(c.URLs, "\n"), c.options())
 }

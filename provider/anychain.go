@@ -3,7 +3,6 @@ package provider
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"math/big"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -13,7 +12,8 @@ import (
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/decode"
 )
 
 // AnyBlock is a block of any chain with Ethereum's API, such as an OP-stack or
@@ -67,23 +67,9 @@ type (
 	plainReceipt     AnyReceipt
 )
 
-// tolerant takes a null for a zero, as pending blocks and system transactions have them where others do not.
-var tolerant = jsonv2.JoinOptions(jsonrpc.Lenient, jsonv2.WithUnmarshalers(jsonv2.JoinUnmarshalers(
-	nullAsZero[common.Hash](), nullAsZero[common.Address](), nullAsZero[hexutil.Uint64](), nullAsZero[hexutil.Bytes](),
-)))
-
-func nullAsZero[T any]() *jsonv2.Unmarshalers {
-	return jsonv2.UnmarshalFromFunc(func(dec *jsontext.Decoder, _ *T) error {
-		if dec.PeekKind() != 'n' {
-			return errors.ErrUnsupported
-		}
-		return dec.SkipValue()
-	})
-}
-
 // UnmarshalJSON keeps unknown members in Extra.
 func (b *AnyBlock) UnmarshalJSON(data []byte) error {
-	return jsonv2.Unmarshal(data, (*plainBlock)(b), tolerant)
+	return jsonv2.Unmarshal(data, (*plainBlock)(b), decode.NullAsZero)
 }
 
 // MarshalJSON writes Extra's members beside the others.
@@ -91,7 +77,7 @@ func (b AnyBlock) MarshalJSON() ([]byte, error) { return jsonv2.Marshal(plainBlo
 
 // UnmarshalJSON keeps unknown members in Extra.
 func (t *AnyTransaction) UnmarshalJSON(data []byte) error {
-	return jsonv2.Unmarshal(data, (*plainTransaction)(t), tolerant)
+	return jsonv2.Unmarshal(data, (*plainTransaction)(t), decode.NullAsZero)
 }
 
 // MarshalJSON writes Extra's members beside the others.
@@ -101,7 +87,7 @@ func (t AnyTransaction) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON keeps unknown members in Extra.
 func (r *AnyReceipt) UnmarshalJSON(data []byte) error {
-	return jsonv2.Unmarshal(data, (*plainReceipt)(r), tolerant)
+	return jsonv2.Unmarshal(data, (*plainReceipt)(r), decode.NullAsZero)
 }
 
 // MarshalJSON writes Extra's members beside the others.
@@ -115,37 +101,39 @@ func (t *AnyTransaction) Standard() (*types.Transaction, error) {
 	if err != nil {
 		return nil, err
 	}
-	return unmarshal[*types.Transaction](context.Background(), nil, data)
+	var tx *types.Transaction
+	err = json.Unmarshal(data, &tx)
+	return tx, err
 }
 
-func anyShape[T any]() shape[T] {
-	return shapeOf(func(dec *jsontext.Decoder) (value T, err error) {
+func anyFormat[T any]() decode.Format[T] {
+	return decode.NewFormat(func(dec *jsontext.Decoder) (value T, err error) {
 		err = jsonv2.UnmarshalDecode(dec, &value)
 		return value, err
-	}, unmarshal[T])
+	})
 }
 
 // AnyBlockByNumber returns a block with its transactions, whatever their types; nil means the newest.
 func (c *Client) AnyBlockByNumber(ctx context.Context, number *big.Int) (*AnyBlock, error) {
-	return anyShape[*AnyBlock]().get(ctx, c, "eth_getBlockByNumber", blockArg(number), true)
+	return readAs(ctx, c, anyFormat[*AnyBlock](), "eth_getBlockByNumber", call.BlockArg(number), true)
 }
 
 // AnyBlockByHash is AnyBlockByNumber for a hash.
 func (c *Client) AnyBlockByHash(ctx context.Context, hash common.Hash) (*AnyBlock, error) {
-	return anyShape[*AnyBlock]().get(ctx, c, "eth_getBlockByHash", hash, true)
+	return readAs(ctx, c, anyFormat[*AnyBlock](), "eth_getBlockByHash", hash, true)
 }
 
 // AnyTransactionByHash returns a transaction of any type.
 func (c *Client) AnyTransactionByHash(ctx context.Context, hash common.Hash) (*AnyTransaction, error) {
-	return anyShape[*AnyTransaction]().get(ctx, c, "eth_getTransactionByHash", hash)
+	return readAs(ctx, c, anyFormat[*AnyTransaction](), "eth_getTransactionByHash", hash)
 }
 
 // AnyTransactionReceipt returns a receipt with all its members.
 func (c *Client) AnyTransactionReceipt(ctx context.Context, hash common.Hash) (*AnyReceipt, error) {
-	return anyShape[*AnyReceipt]().get(ctx, c, "eth_getTransactionReceipt", hash)
+	return readAs(ctx, c, anyFormat[*AnyReceipt](), "eth_getTransactionReceipt", hash)
 }
 
 // AnyBlockReceipts returns a block's receipts with all their members.
 func (c *Client) AnyBlockReceipts(ctx context.Context, block rpc.BlockNumberOrHash) ([]*AnyReceipt, error) {
-	return anyShape[[]*AnyReceipt]().get(ctx, c, "eth_getBlockReceipts", block)
+	return readAs(ctx, c, anyFormat[[]*AnyReceipt](), "eth_getBlockReceipts", block)
 }

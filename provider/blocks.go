@@ -2,7 +2,10 @@ package provider
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math/big"
+	"slices"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
@@ -11,50 +14,90 @@ import (
 	"github.com/ethereum/go-ethereum/ethclient"
 	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/internal/direct"
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/decode"
+	"github.com/rpcrotor/rpcrotor/provider/internal/roundtrip"
 )
+
+// readAs calls a method, and decodes its result in the same pass as the envelope. A null result is ethereum.NotFound.
+func readAs[T any](ctx context.Context, c *Client, format decode.Format[T], method string, args ...any) (value T, err error) {
+	r, err := call.Encode(c.pipeline.dialect, method, args...)
+	if err != nil {
+		return value, err
+	}
+	r.Decode = format.Fast
+	return format.Decode(c.pipeline.reads.Handle(ctx, call.One(r))[0])
+}
+
+// blockFormat falls back on ethclient, which also fetches a block's uncles.
+func blockFormat(ctx context.Context, c *Client) decode.Format[*types.Block] {
+	format := decode.NewFormat(decode.Block)
+	format.Fallback = func(result []byte) (*types.Block, error) {
+		block, err := roundtrip.Unwrap(c.ethClient.BlockByNumber(roundtrip.WithReplay(ctx, result), nil))
+		return block, suggest("AnyBlockByNumber or AnyBlockByHash", err)
+	}
+	return format
+}
+
+func transactionFormat(ctx context.Context, c *Client) decode.Format[decode.Placed] {
+	format := decode.NewFormat(decode.Transaction)
+	format.Fallback = func(result []byte) (placed decode.Placed, err error) {
+		placed.Tx, placed.Pending, err = c.ethClient.TransactionByHash(roundtrip.WithReplay(ctx, result), common.Hash{})
+		return placed, suggest("AnyTransactionByHash", err)
+	}
+	return format
+}
+
+// suggest names the method that can read a type of transaction which go-ethereum cannot.
+func suggest(method string, err error) error {
+	if errors.Is(err, types.ErrTxTypeNotSupported) {
+		return fmt.Errorf("%w: go-ethereum does not know this chain's own types; read it with %s", err, method)
+	}
+	return err
+}
 
 // BlockByHash returns a block with its transactions.
 func (c *Client) BlockByHash(ctx context.Context, hash common.Hash) (*types.Block, error) {
-	return blockShape.get(ctx, c, "eth_getBlockByHash", hash, true)
+	return readAs(ctx, c, blockFormat(ctx, c), "eth_getBlockByHash", hash, true)
 }
 
 // BlockByNumber returns a block with its transactions; nil means the newest.
 // On a chain with transaction types of its own, use [Client.AnyBlockByNumber].
 func (c *Client) BlockByNumber(ctx context.Context, number *big.Int) (*types.Block, error) {
-	return blockShape.get(ctx, c, "eth_getBlockByNumber", blockArg(number), true)
+	return readAs(ctx, c, blockFormat(ctx, c), "eth_getBlockByNumber", call.BlockArg(number), true)
 }
 
 // HeaderByHash returns a block's header.
 func (c *Client) HeaderByHash(ctx context.Context, hash common.Hash) (*types.Header, error) {
-	return headerShape.get(ctx, c, "eth_getBlockByHash", hash, false)
+	return readAs(ctx, c, decode.HeaderFormat, "eth_getBlockByHash", hash, false)
 }
 
 // HeaderByNumber returns a block's header; nil means the newest.
 func (c *Client) HeaderByNumber(ctx context.Context, number *big.Int) (*types.Header, error) {
-	return headerShape.get(ctx, c, "eth_getBlockByNumber", blockArg(number), false)
+	return readAs(ctx, c, decode.HeaderFormat, "eth_getBlockByNumber", call.BlockArg(number), false)
 }
 
 // BlockReceipts returns the receipts of a block.
 func (c *Client) BlockReceipts(ctx context.Context, block rpc.BlockNumberOrHash) ([]*types.Receipt, error) {
-	return receiptsShape.get(ctx, c, "eth_getBlockReceipts", block)
+	return readAs(ctx, c, decode.ReceiptsFormat, "eth_getBlockReceipts", block)
 }
 
 // TransactionReceipt returns the receipt of a mined transaction. It gives
 // ethereum.NotFound only after a second endpoint, if one is at hand, has none either.
 func (c *Client) TransactionReceipt(ctx context.Context, hash common.Hash) (*types.Receipt, error) {
-	return receiptShape.get(ctx, c, "eth_getTransactionReceipt", hash)
+	return readAs(ctx, c, decode.ReceiptFormat, "eth_getTransactionReceipt", hash)
 }
 
 // TransactionByHash returns a transaction, and whether it has yet to be mined.
 func (c *Client) TransactionByHash(ctx context.Context, hash common.Hash) (tx *types.Transaction, isPending bool, err error) {
-	placed, err := transactionShape.get(ctx, c, "eth_getTransactionByHash", hash)
+	placed, err := readAs(ctx, c, transactionFormat(ctx, c), "eth_getTransactionByHash", hash)
 	return placed.Tx, placed.Pending, err
 }
 
 // TransactionInBlock returns the transaction at an index of a block.
 func (c *Client) TransactionInBlock(ctx context.Context, block common.Hash, index uint) (*types.Transaction, error) {
-	placed, err := transactionShape.get(ctx, c, "eth_getTransactionByBlockHashAndIndex", block, hexutil.Uint(index))
+	placed, err := readAs(ctx, c, transactionFormat(ctx, c), "eth_getTransactionByBlockHashAndIndex", block, hexutil.Uint(index))
 	return placed.Tx, err
 }
 
@@ -63,35 +106,51 @@ func (c *Client) TransactionSender(ctx context.Context, tx *types.Transaction, b
 	if from, ok := decode.Sender(tx, block); ok {
 		return from, nil
 	}
-	return bare(c.ethClient.TransactionSender(ctx, tx, block, index))
+	return roundtrip.Unwrap(c.ethClient.TransactionSender(ctx, tx, block, index))
 }
 
 // TransactionCount returns how many transactions a block has.
 func (c *Client) TransactionCount(ctx context.Context, block common.Hash) (uint, error) {
-	return bare(c.ethClient.TransactionCount(ctx, block))
+	return roundtrip.Unwrap(c.ethClient.TransactionCount(ctx, block))
 }
 
 // PendingTransactionCount returns how many transactions one node's pending block has.
 func (c *Client) PendingTransactionCount(ctx context.Context) (uint, error) {
-	return bare(c.ethClient.PendingTransactionCount(ctx))
+	return roundtrip.Unwrap(c.ethClient.PendingTransactionCount(ctx))
 }
 
 // FeeHistory returns the fees of the blocks up to last.
 func (c *Client) FeeHistory(ctx context.Context, blocks uint64, last *big.Int, percentiles []float64) (*ethereum.FeeHistory, error) {
-	return bare(c.ethClient.FeeHistory(ctx, blocks, last, percentiles))
+	return roundtrip.Unwrap(c.ethClient.FeeHistory(ctx, blocks, last, percentiles))
 }
 
 // NetworkID returns the id of the peer-to-peer network.
 func (c *Client) NetworkID(ctx context.Context) (*big.Int, error) {
-	return bare(c.ethClient.NetworkID(ctx))
+	return roundtrip.Unwrap(c.ethClient.NetworkID(ctx))
 }
 
 // SyncProgress returns how far one node has synced, or nil if it is not syncing.
 func (c *Client) SyncProgress(ctx context.Context) (*ethereum.SyncProgress, error) {
-	return bare(c.ethClient.SyncProgress(ctx))
+	return roundtrip.Unwrap(c.ethClient.SyncProgress(ctx))
 }
 
 // SimulateV1 runs blocks of messages on top of a block.
 func (c *Client) SimulateV1(ctx context.Context, opts ethclient.SimulateOptions, block *rpc.BlockNumberOrHash) ([]ethclient.SimulateBlockResult, error) {
-	return bare(c.ethClient.SimulateV1(ctx, opts, block))
+	return roundtrip.Unwrap(c.ethClient.SimulateV1(ctx, opts, block))
+}
+
+// FinalBlock returns the newest block that no reorg is expected to undo. That
+// is the finalized one, by the word of two endpoints if two answer. On a chain
+// that names none, it is the block 256 below the head. The result never goes down.
+//
+// A call that fails is an error, and does not make the chain one that names none.
+func (c *Client) FinalBlock(ctx context.Context) (uint64, error) {
+	endpoints := direct.Of(c)
+	head, err := c.BlockNumber(endpoints.WithoutQuorum(ctx))
+	if err != nil {
+		return 0, err
+	}
+	return c.finality.Block(ctx, endpoints, head, func() bool {
+		return !slices.ContainsFunc(c.Status().Endpoints, func(e EndpointStatus) bool { return e.Reason != "" })
+	})
 }

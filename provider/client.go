@@ -5,9 +5,11 @@ import (
 	"fmt"
 
 	"github.com/ethereum/go-ethereum/ethclient"
+	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/direct"
-	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
+	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
+	"github.com/rpcrotor/rpcrotor/provider/internal/stream"
 )
 
 // ethClient is an alias so that the embedded field does not hide the Client method.
@@ -23,8 +25,8 @@ type Client struct {
 	*RPC
 	*ethClient
 	directHandle
-	follower *follow.Follower
-	finality finality
+	streams  *stream.Streams
+	finality chain.Finality
 }
 
 // Dial returns a client for a list of URLs, most preferred first. They may be
@@ -40,13 +42,18 @@ func Dial(ctx context.Context, urls string, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{RPC: core, directHandle: direct.NewHandle(directEndpoints{core})}
-	c.follower = follow.New(core.ctx, core.spawn, &followed{RPC: core})
-	if c.ethClient, err = newInner(core); err != nil {
+	// Of go-ethereum's transports, only HTTP carries the caller's context in, and Go errors out.
+	inner, err := rpc.DialOptions(context.Background(), "http://rpcrotor", rpc.WithHTTPClient(core.HTTPClient()))
+	if err != nil {
 		core.Close()
 		return nil, fmt.Errorf("rpcrotor: %w", err)
 	}
-	return c, nil
+	return &Client{
+		RPC:          core,
+		ethClient:    ethclient.NewClient(inner),
+		directHandle: direct.NewHandle(directEndpoints{core.pipeline}),
+		streams:      core.pipeline.newStreams(),
+	}, nil
 }
 
 // Eth returns a real *ethclient.Client, for code that asks for that type.

@@ -10,92 +10,84 @@ import (
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/direct"
-	"github.com/rpcrotor/rpcrotor/rotation"
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/node"
+	"github.com/rpcrotor/rpcrotor/provider/internal/read"
 )
 
 // directHandle is an alias so that the embedded field is not exported.
 type directHandle = direct.Handle
 
 // directEndpoints implements direct.Endpoints, which documents its methods.
-type directEndpoints struct{ client *RPC }
+type directEndpoints struct{ pipeline *pipeline }
+
+const maxReaders = 8
 
 func (d directEndpoints) Readers() []string {
-	nodes := cheapestTiers(d.client.rotor.Usable(rotation.Call[*node]{Rank: new(view).rank}))
+	nodes := node.CheapestTiers(d.pipeline.router.Readers())
 	var names []string
-	for _, n := range nodes[:min(len(nodes), maxWitnesses)] {
-		names = append(names, n.label)
+	for _, n := range nodes[:min(len(nodes), maxReaders)] {
+		names = append(names, n.Name)
 	}
 	return names
 }
 
 func (d directEndpoints) Writers() (count int, private bool) {
-	list := d.client.roster.Load()
-	for _, n := range list.nodes {
-		if n.spec.WriteOnly == list.relays {
-			count++
+	nodes := d.pipeline.pool.Nodes()
+	relays := 0
+	for _, n := range nodes {
+		if n.WriteOnly {
+			relays++
 		}
 	}
-	return count, list.relays
-}
-
-func (d directEndpoints) named(name string) *node {
-	for _, n := range d.client.nodes() {
-		if n.label == name {
-			return n
-		}
+	if relays > 0 {
+		return relays, true
 	}
-	return nil
+	return len(nodes), false
 }
 
 func (d directEndpoints) Ask(ctx context.Context, endpoint string, calls []rpc.BatchElem) {
-	p := parcel{batch: len(calls) > 1, oneAttempt: true}
-	var refusal error
-	for _, call := range calls {
-		r, err := d.client.prepare(call.Result, call.Method, call.Args)
-		if err != nil {
-			refusal = err
-		} else if !r.isRead() {
-			refusal = fmt.Errorf("%s is not a read", call.Method)
+	b, err := newBatch(d.pipeline.dialect, calls)
+	b.Array, b.Endpoint, b.OneAttempt = len(calls) > 1, endpoint, true
+	for _, r := range b.Requests {
+		if !r.IsRead() {
+			err = fmt.Errorf("%s is not a read", r.Name)
 		}
-		p.requests = append(p.requests, r)
 	}
-	n := d.named(endpoint)
-	if n == nil {
-		refusal = fmt.Errorf("%w: %s is not on the list", ErrUnavailable, endpoint)
+	if d.pipeline.pool.Named(endpoint) == nil {
+		err = fmt.Errorf("%w: %s is not on the list", ErrUnavailable, endpoint)
 	}
-	var responses []response
-	if refusal != nil {
-		responses, _ = p.refuse(refusal)
+	var replies []call.Reply
+	if err != nil {
+		replies, _ = b.Refuse(err)
 	} else {
-		responses, _ = d.client.read(ctx, p, n)
+		// The endpoint's own answer is wanted, so the stages above rotation.Do are left out.
+		replies = d.pipeline.retry.Handle(ctx, b)
 	}
-	for i, resp := range responses {
-		calls[i].Error = resp.err
-		if resp.err == nil {
-			calls[i].Error = p.requests[i].store(resp.result, calls[i].Result)
-		}
-	}
+	storeResults(b, replies, calls)
 }
 
 func (d directEndpoints) Send(ctx context.Context, tx *types.Transaction, avoid []string) (string, error) {
-	raw, err := encode(tx)
+	raw, err := encodeTx(tx)
 	if err != nil {
 		return "", err
 	}
-	r, err := d.client.prepare(nil, "eth_sendRawTransaction", []any{hexutil.Bytes(raw)})
+	r, err := call.Encode(d.pipeline.dialect, "eth_sendRawTransaction", hexutil.Bytes(raw))
 	if err != nil {
-		return "", r.refuse(err)
+		return "", r.Refuse(err)
 	}
-	responses, _ := d.client.dispatch(ctx, parcel{requests: []*request{r}, avoid: slices.Clone(avoid)})
-	return responses[0].sentTo, responses[0].err
+	b := call.One(r)
+	b.Avoid = slices.Clone(avoid)
+	replies, _ := d.pipeline.dispatch(ctx, b)
+	return replies[0].Endpoint, replies[0].Err
 }
 
 func (d directEndpoints) Demote(endpoint, reason string) {
-	if n := d.named(endpoint); n != nil {
-		n.writes.demote(reason)
+	if n := d.pipeline.pool.Named(endpoint); n != nil {
+		n.WriteHealth.Demote(reason)
 	}
 }
 
 func (directEndpoints) WithoutQuorum(ctx context.Context) context.Context {
-	return context.WithValue(ctx, quorumKey{}, nil)
+	return read.WithoutQuorum(ctx)
 }

@@ -1,20 +1,10 @@
 package provider
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"net/http"
-
-	"github.com/ethereum/go-ethereum"
-	"github.com/ethereum/go-ethereum/rpc"
-	jsonv2 "github.com/go-json-experiment/json"
-
-	"github.com/rpcrotor/rpcrotor/internal/dialect"
-	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
+	"github.com/rpcrotor/rpcrotor/provider/internal/read"
+	"github.com/rpcrotor/rpcrotor/provider/internal/write"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -27,10 +17,10 @@ var (
 	// ErrClosed is wrapped by the error of a call on a closed client.
 	ErrClosed = rotation.ErrClosed
 	// ErrWrongChain is wrapped when an endpoint, or a transaction, is for another chain.
-	ErrWrongChain = errors.New("wrong chain")
+	ErrWrongChain = call.ErrWrongChain
 	// ErrFilterLost is wrapped when the node that holds a filter fails. Events
 	// may have been missed: make a new filter, and fetch the gap with FilterLogs.
-	ErrFilterLost = errors.New("filter lost")
+	ErrFilterLost = write.ErrFilterLost
 	// ErrReorg is wrapped when a reorg undoes blocks that a stream of logs or
 	// heads can no longer take back. Discard what came from them, and read it again.
 	ErrReorg = follow.ErrReorg
@@ -38,122 +28,49 @@ var (
 
 // ClassOf returns the class of an error from a Client. For a call that gave up
 // or ran out of time, that is the class of its last failure.
-func ClassOf(err error) Class {
-	if err == nil {
-		return rotation.OK
-	}
-	if e, ok := errors.AsType[*WriteError](err); ok {
-		return e.Class
-	}
-	if e, ok := errors.AsType[*rotation.Error](err); ok {
-		return e.Class
-	}
-	if e, ok := errors.AsType[*nodeError](err); ok {
-		return e.class
-	}
-	if note, ok := noteIn(err); ok {
-		return note.Class
-	}
-	if e, ok := errors.AsType[rpc.Error](err); ok {
-		// An answer that came through an inner client, as go-ethereum's own type.
-		data, _ := json.Marshal(dataOf(err))
-		failure := &jsonrpc.Error{Code: e.ErrorCode(), Message: e.Error(), Data: data}
-		return dialect.Ethereum.Classify(dialect.Failure{Status: http.StatusOK, Error: failure}).Class
-	}
-	switch {
-	case errors.Is(err, ethereum.NotFound):
-		return rotation.Missing
-	case errors.Is(err, ErrWrongChain):
-		return rotation.WrongChain
-	case errors.Is(err, context.DeadlineExceeded):
-		return rotation.Timeout
-	case errors.Is(err, context.Canceled):
-		return rotation.Canceled
-	}
-	return rotation.Local
-}
+func ClassOf(err error) Class { return call.ClassOf(err) }
 
-// nodeError is an endpoint's JSON-RPC error, as an rpc.Error and an rpc.DataError.
-type nodeError struct {
-	code    int
-	message string
-	data    any
-	class   Class
-	whole   jsonrpc.Error // as it came, but for secrets
-	status  error         // an rpc.HTTPError, if the status was not 2xx
-}
+// Outcome says what became of one send. It does not speak for the transaction:
+// once any send of a nonce was Accepted or Unknown, no later outcome frees that nonce.
+type Outcome = call.Outcome
 
-func newNodeError(n *node, e *jsonrpc.Error, class Class, status error) *nodeError {
-	limit := 2 * maxPreview
-	if class.Final() {
-		limit = 1024 // a revert's reason is the caller's own business
-	}
-	err := &nodeError{code: e.Code, message: n.redactor.Clean(e.Message, limit), class: class, status: status}
-	err.whole = jsonrpc.Error{Code: e.Code, Message: n.redactor.Redact(e.Message), Data: e.Data}
-	if e.Binary() {
-		err.data = jsonrpc.String(e.Data)
-	} else if e.Data != nil && json.Unmarshal(e.Data, &err.data) == nil {
-		before, _ := json.Marshal(err.data)
-		err.data = redactValue(n, err.data)
-		if after, _ := json.Marshal(err.data); !bytes.Equal(before, after) {
-			err.whole.Data = after
-		}
-	}
-	return err
-}
+// The outcomes of a send.
+const (
+	// Accepted means that a node holds the transaction.
+	Accepted = call.Accepted
+	// NotSent means that it never left this process. Send it again freely.
+	NotSent = call.NotSent
+	// Rejected means that an endpoint refused it; [ClassOf] says why.
+	Rejected = call.Rejected
+	// Unknown means that it may be mined. Look it up; do not sign it again.
+	Unknown = call.Unknown
+)
 
-// MarshalJSON gives the error object for a program that passes it on.
-func (e *nodeError) MarshalJSON() ([]byte, error) { return jsonv2.Marshal(e.whole, jsonrpc.Lenient) }
+// OutcomeOf returns the outcome of a write from its error: Accepted for nil,
+// and Unknown for any error that this package cannot vouch for.
+func OutcomeOf(err error) Outcome { return call.OutcomeOf(err) }
 
-func redactValue(n *node, v any) any {
-	switch v := v.(type) {
-	case string:
-		return n.redactor.Redact(v)
-	case []any:
-		for i := range v {
-			v[i] = redactValue(n, v[i])
-		}
-	case map[string]any:
-		clean := make(map[string]any, len(v))
-		for key, member := range v {
-			clean[n.redactor.Redact(key)] = redactValue(n, member)
-		}
-		return clean
-	}
-	return v
-}
+// WriteError is the error of a write. It unwraps to the node's own error, if there is one. Its fields are:
+//
+//	Outcome  Outcome
+//	Class    Class
+//	ID       string             // the transaction's hash, or on Solana its signature; empty if the write carried none
+//	Hash     common.Hash        // on Ethereum only
+//	Tx       *types.Transaction // on Ethereum only; nil for a type that go-ethereum cannot decode
+//	Endpoint string             // the name of the last endpoint tried
+//	Err      error
+type WriteError = call.WriteError
 
-func (e *nodeError) Error() string {
-	if e.message == "" {
-		return fmt.Sprintf("json-rpc error %d", e.code)
-	}
-	return e.message
-}
+// QuorumError says who answered what, when too few endpoints agreed. Its fields are:
+//
+//	Need  int
+//	Block uint64 // 0 if the read was not pinned by the client
+//	Votes []Vote
+type QuorumError = read.QuorumError
 
-func (e *nodeError) ErrorCode() int { return e.code }
-func (e *nodeError) ErrorData() any { return e.data }
-func (e *nodeError) Unwrap() error  { return e.status }
-
-// codedError lets err.(rpc.Error) and err.(rpc.DataError) see through our wrapping, as they would with ethclient.
-type codedError struct {
-	error
-	node *nodeError
-}
-
-func (e codedError) ErrorCode() int { return e.node.code }
-func (e codedError) ErrorData() any { return e.node.data }
-func (e codedError) Unwrap() error  { return e.error }
-
-func withCode(err error) error {
-	if node, ok := errors.AsType[*nodeError](err); ok && err != error(node) { //nolint:errorlint // is it bare?
-		return codedError{err, node}
-	}
-	return err
-}
-
-func dataOf(err error) any {
-	if e, ok := errors.AsType[rpc.DataError](err); ok {
-		return e.ErrorData()
-	}
-	return nil
-}
+// Vote is one endpoint's answer to a quorum read. Its fields are:
+//
+//	Endpoint string
+//	Result   string // the start of it, as JSON
+//	Err      error
+type Vote = read.Vote

@@ -2,13 +2,11 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
+	"net/http"
 
-	"github.com/rpcrotor/rpcrotor/internal/dialect"
-	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
-	"github.com/rpcrotor/rpcrotor/rotation"
+	"github.com/rpcrotor/rpcrotor/provider/internal/roundtrip"
 )
 
 // Family is a family of chains that share an API.
@@ -24,108 +22,51 @@ const (
 // RPC is JSON-RPC over a list of endpoints, for any [Family]: the part of a
 // [Client] that has no Ethereum types. It is safe for concurrent use, and meets an outage as a Client does.
 type RPC struct {
-	cfg     config
-	dialect *dialect.Dialect
-	rotor   *rotation.Rotor[*node]
-	heads   *heads.Tracker
-	roster  atomic.Pointer[roster]
-	chain   chainChoice
-	sent    *sentWrites
-	filters *filters
-	ids     atomic.Uint64
-
-	ctx        context.Context // ends at Close
-	cancel     context.CancelFunc
-	mu         sync.Mutex // orders spawn and Close
-	background sync.WaitGroup
-	listMu     sync.Mutex // one change of the list at a time
+	pipeline *pipeline
 }
 
 // DialRPC is [Dial] for any family. Make raw calls with it, or give [RPC.HTTPClient] to that family's SDK.
 func DialRPC(ctx context.Context, family Family, urls string, opts ...Option) (*RPC, error) {
-	c, err := newRPC(family, urls, opts)
+	p, err := newPipeline(family, urls, opts)
 	if err != nil {
 		return nil, fmt.Errorf("rpcrotor: %w", err)
 	}
-	if err := c.elect(ctx); err != nil {
-		c.Close()
+	if err := p.identity.Elect(ctx); err != nil {
+		p.close()
 		return nil, fmt.Errorf("rpcrotor: %w", err)
 	}
-	return c, nil
-}
-
-func newRPC(family Family, urls string, opts []Option) (*RPC, error) {
-	cfg, err := newConfig(opts)
-	if err != nil {
-		return nil, err
-	}
-	c := &RPC{cfg: cfg, sent: newSentWrites(), filters: newFilters()}
-	if c.dialect = dialect.Named(string(family)); c.dialect == nil {
-		return nil, fmt.Errorf("there is no Family %.40q", family)
-	}
-	if c.dialect, err = c.dialect.WithReads(cfg.reads); err != nil {
-		return nil, fmt.Errorf("WithReadMethods: %w", err)
-	}
-	c.chain.name.Store(cfg.chain)
-	c.chain.fixed = cfg.chain != ""
-	list, err := c.newRoster(urls, cfg.endpoints, new(roster))
-	if err != nil {
-		return nil, err
-	}
-	c.roster.Store(list)
-	rotorCfg := rotation.Config[*node]{
-		MaxRetries:   cfg.maxRetries,
-		Timeout:      rotation.Limits{Light: cfg.timeouts.Call, Heavy: cfg.timeouts.HeavyCall},
-		FailFast:     cfg.failFast,
-		Probe:        c.probe,
-		NetworkCheck: cfg.networkCheck,
-		Logger:       cfg.logger,
-	}
-	if len(cfg.hooks) > 0 {
-		rotorCfg.Hook = c.emit
-	}
-	if c.rotor, err = rotation.New(rotorCfg, list.endpoints()); err != nil {
-		return nil, err
-	}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.heads = heads.New(c.ctx, c.spawn, c.headSources)
-	return c, nil
+	return &RPC{pipeline: p}, nil
 }
 
 // Close ends calls under way, and releases every connection and goroutine.
 // Later calls fail with [ErrClosed].
-func (c *RPC) Close() {
-	c.mu.Lock()
-	c.cancel()
-	c.mu.Unlock()
-	c.rotor.Close()
-	c.listMu.Lock()
-	for _, n := range c.nodes() {
-		n.wire.Close()
+func (c *RPC) Close() { c.pipeline.close() }
+
+// SetEndpoints replaces the list while the client runs. Its arguments are read
+// as Dial's list and [WithEndpoint] are. An endpoint whose settings are unchanged
+// keeps its health and connections, and calls under way finish where they are.
+// The chain stays the same. On an error, so does the list.
+func (c *RPC) SetEndpoints(urls string, settings ...Endpoint) error {
+	// Fix keeps the new endpoints from electing another chain.
+	err := c.pipeline.pool.Replace(urls, settings, c.pipeline.identity.Fix)
+	if err == nil || errors.Is(err, ErrClosed) {
+		return err
 	}
-	c.listMu.Unlock()
-	c.background.Wait()
+	return fmt.Errorf("rpcrotor: %w", err)
 }
 
-func (c *RPC) emit(ctx context.Context, e rotation.Event) {
-	for _, hook := range c.cfg.hooks {
-		hook(ctx, e)
-	}
-}
-
-// spawn runs f in the background, unless the client is closed.
-func (c *RPC) spawn(f func()) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
-		return false
-	}
-	c.background.Go(f)
-	return true
+// HTTPClient returns a client that answers any JSON-RPC POST from the endpoints,
+// whatever its URL. Give it to an SDK, and turn that SDK's own retries off.
+// A node's answer comes as JSON-RPC. Any other failure, and that of a write, comes
+// as the request's error, for [ClassOf] and [OutcomeOf].
+func (c *RPC) HTTPClient() *http.Client {
+	return &http.Client{Transport: roundtrip.Transport{Dialect: c.pipeline.dialect, Send: c.pipeline.dispatch}}
 }
 
 // String names the client without printing its fields, which hold the URLs.
-func (c *RPC) String() string { return fmt.Sprintf("provider.Client(%d endpoints)", len(c.nodes())) }
+func (c *RPC) String() string {
+	return fmt.Sprintf("provider.Client(%d endpoints)", len(c.pipeline.pool.Nodes()))
+}
 
 // GoString is String.
 func (c *RPC) GoString() string { return c.String() }

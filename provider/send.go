@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 
@@ -15,7 +16,7 @@ import (
 // another endpoint only on proof that no byte of it left. If the reply is lost,
 // it looks for the transaction for up to 2 s. [OutcomeOf] tells what became of it.
 func (c *Client) SendTransaction(ctx context.Context, tx *types.Transaction) error {
-	raw, err := encode(tx)
+	raw, err := encodeTx(tx)
 	if err != nil {
 		return err
 	}
@@ -26,7 +27,7 @@ func (c *Client) SendTransaction(ctx context.Context, tx *types.Transaction) err
 // SendTransactionSync is SendTransaction, and waits for the receipt. If a node
 // holds the transaction but gave no receipt, the error's outcome is [Accepted].
 func (c *Client) SendTransactionSync(ctx context.Context, tx *types.Transaction, timeout *time.Duration) (*types.Receipt, error) {
-	raw, err := encode(tx)
+	raw, err := encodeTx(tx)
 	if err != nil {
 		return nil, err
 	}
@@ -46,11 +47,29 @@ func (c *Client) SendRawTransactionSync(ctx context.Context, rawTx []byte, timeo
 	return receipt, nil
 }
 
-func encode(tx *types.Transaction) (raw []byte, err error) {
+func encodeTx(tx *types.Transaction) ([]byte, error) {
 	if tx == nil {
-		err = errors.New("the transaction is nil")
-	} else if raw, err = tx.MarshalBinary(); err == nil {
-		return raw, nil
+		return nil, &WriteError{Outcome: NotSent, Class: rotation.Local, Err: errors.New("the transaction is nil")}
 	}
-	return nil, &WriteError{Outcome: NotSent, Class: rotation.Local, Tx: tx, Err: err}
+	raw, err := tx.MarshalBinary()
+	if err != nil {
+		return nil, &WriteError{Outcome: NotSent, Class: rotation.Local, Tx: tx, Err: err}
+	}
+	return raw, nil
+}
+
+// Lookup resolves an [Unknown]. It asks several endpoints for the transaction
+// for up to 2 s, within their rate limits and tiers, and returns
+// [Accepted] if one holds or has mined it.
+//
+// Otherwise it returns Unknown, as a transaction that no endpoint shows can
+// still be mined. The error is nil unless no endpoint could even say "not found",
+// as when all are down.
+func (c *Client) Lookup(ctx context.Context, hash common.Hash) (Outcome, error) {
+	return c.LookupID(ctx, hash.Hex())
+}
+
+// LookupID is [Client.Lookup] for any family. The id is a hash or a signature, as in [WriteError].
+func (c *RPC) LookupID(ctx context.Context, id string) (Outcome, error) {
+	return c.pipeline.finder.Lookup(ctx, id)
 }

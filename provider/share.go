@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/provider/internal/node"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -17,17 +18,18 @@ type Share struct {
 	RateLimit float64
 	rotation.Status
 
-	rotor *rotation.Rotor[*node]
-	node  *node
+	rotor *rotation.Rotor[*node.Node]
+	node  *node.Node
 }
 
 // Shares returns a snapshot of each endpoint. It sends nothing.
 func (c *RPC) Shares() []Share {
 	var shares []Share
-	for _, n := range c.nodes() {
-		if status, listed := c.rotor.Status(n); listed {
-			id := sha256.Sum256(fmt.Append(nil, "rpcrotor ", n.spec.URL, n.spec.Header))
-			shares = append(shares, Share{fmt.Sprintf("%x", id[:12]), n.spec.RateLimit, status, c.rotor, n})
+	rotor := c.pipeline.pool.Rotor
+	for _, n := range c.pipeline.pool.Nodes() {
+		if status, listed := rotor.Status(n); listed {
+			id := sha256.Sum256(fmt.Append(nil, "rpcrotor ", n.URL, n.Header))
+			shares = append(shares, Share{fmt.Sprintf("%x", id[:12]), n.RateLimit, status, rotor, n})
 		}
 	}
 	return shares

@@ -1,9 +1,7 @@
 package provider
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"math/big"
 
 	"github.com/ethereum/go-ethereum"
@@ -11,24 +9,14 @@ import (
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/rpc"
+
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 )
 
 // The methods here and in blocks.go are ethclient's. They send the same
 // requests and give the same results, without the round trip through its codec.
 
 var pending = big.NewInt(int64(rpc.PendingBlockNumber))
-
-func blockArg(number *big.Int) string {
-	switch {
-	case number == nil:
-		return "latest"
-	case number.Sign() >= 0:
-		return hexutil.EncodeBig(number)
-	case number.IsInt64():
-		return rpc.BlockNumber(number.Int64()).String()
-	}
-	return fmt.Sprintf("<invalid %d>", number)
-}
 
 func hashArg(block common.Hash) rpc.BlockNumberOrHash {
 	return rpc.BlockNumberOrHashWithHash(block, false)
@@ -49,39 +37,43 @@ type callArg struct {
 	AuthorizationList []types.SetCodeAuthorization `json:"authorizationList,omitzero"`
 }
 
-// plain reports the usual read of a contract.
-func (a *callArg) plain() bool {
-	return a.To != nil && len(a.Input) > 0 && a.Gas == 0 && cmp.Or(a.Value, a.GasPrice, a.GasFeeCap, a.GasTipCap, a.BlobFeeCap) == nil &&
-		a.AccessList == nil && a.BlobHashes == nil && a.AuthorizationList == nil
-}
-
 func messageArg(m ethereum.CallMsg) *callArg {
 	return &callArg{
-		m.From, m.To, m.Data, (*hexutil.Big)(m.Value), hexutil.Uint64(m.Gas), (*hexutil.Big)(m.GasPrice), (*hexutil.Big)(m.GasFeeCap),
-		(*hexutil.Big)(m.GasTipCap), m.AccessList, (*hexutil.Big)(m.BlobGasFeeCap), m.BlobHashes, m.AuthorizationList,
+		From:              m.From,
+		To:                m.To,
+		Input:             m.Data,
+		Value:             (*hexutil.Big)(m.Value),
+		Gas:               hexutil.Uint64(m.Gas),
+		GasPrice:          (*hexutil.Big)(m.GasPrice),
+		GasFeeCap:         (*hexutil.Big)(m.GasFeeCap),
+		GasTipCap:         (*hexutil.Big)(m.GasTipCap),
+		AccessList:        m.AccessList,
+		BlobFeeCap:        (*hexutil.Big)(m.BlobGasFeeCap),
+		BlobHashes:        m.BlobHashes,
+		AuthorizationList: m.AuthorizationList,
 	}
 }
 
-func (c *Client) amount(ctx context.Context, method string, args ...any) (*big.Int, error) {
+func readAmount(ctx context.Context, c *Client, method string, args ...any) (*big.Int, error) {
 	result := new(hexutil.Big)
 	return result.ToInt(), c.CallContext(ctx, result, method, args...)
 }
 
-func (c *Client) price(ctx context.Context, method string) (*big.Int, error) {
-	price, err := c.amount(ctx, method)
+func readPrice(ctx context.Context, c *Client, method string) (*big.Int, error) {
+	price, err := readAmount(ctx, c, method)
 	if err != nil {
 		return nil, err
 	}
 	return price, nil
 }
 
-func (c *Client) number(ctx context.Context, method string, args ...any) (uint64, error) {
+func readNumber(ctx context.Context, c *Client, method string, args ...any) (uint64, error) {
 	var result hexutil.Uint64
 	err := c.CallContext(ctx, &result, method, args...)
 	return uint64(result), err
 }
 
-func (c *Client) bytes(ctx context.Context, method string, args ...any) ([]byte, error) {
+func readBytes(ctx context.Context, c *Client, method string, args ...any) ([]byte, error) {
 	var result hexutil.Bytes
 	err := c.CallContext(ctx, &result, method, args...)
 	return result, err
@@ -89,30 +81,30 @@ func (c *Client) bytes(ctx context.Context, method string, args ...any) ([]byte,
 
 // ChainID returns the chain that the client serves. Once that is known, it sends nothing.
 func (c *Client) ChainID(ctx context.Context) (*big.Int, error) {
-	if id := c.chain.id(); id != 0 && c.ctx.Err() == nil && ctx.Err() == nil {
+	if id := c.pipeline.identity.ID(); id != 0 && !c.pipeline.group.Stopped() && ctx.Err() == nil {
 		return new(big.Int).SetUint64(id), nil
 	}
-	return c.price(ctx, "eth_chainId")
+	return readPrice(ctx, c, "eth_chainId")
 }
 
 // BlockNumber returns the number of the newest block.
 func (c *Client) BlockNumber(ctx context.Context) (uint64, error) {
-	return c.number(ctx, "eth_blockNumber")
+	return readNumber(ctx, c, "eth_blockNumber")
 }
 
 // PeerCount returns the number of one node's peers.
 func (c *Client) PeerCount(ctx context.Context) (uint64, error) {
-	return c.number(ctx, "net_peerCount")
+	return readNumber(ctx, c, "net_peerCount")
 }
 
 // BalanceAt returns an account's wei at a block; nil means the newest.
 func (c *Client) BalanceAt(ctx context.Context, account common.Address, number *big.Int) (*big.Int, error) {
-	return c.amount(ctx, "eth_getBalance", account, blockArg(number))
+	return readAmount(ctx, c, "eth_getBalance", account, call.BlockArg(number))
 }
 
 // BalanceAtHash is BalanceAt for a block hash.
 func (c *Client) BalanceAtHash(ctx context.Context, account common.Address, block common.Hash) (*big.Int, error) {
-	return c.amount(ctx, "eth_getBalance", account, hashArg(block))
+	return readAmount(ctx, c, "eth_getBalance", account, hashArg(block))
 }
 
 // PendingBalanceAt is BalanceAt in the pending state.
@@ -122,12 +114,12 @@ func (c *Client) PendingBalanceAt(ctx context.Context, account common.Address) (
 
 // StorageAt returns a slot of an account's storage at a block; nil means the newest.
 func (c *Client) StorageAt(ctx context.Context, account common.Address, key common.Hash, number *big.Int) ([]byte, error) {
-	return c.bytes(ctx, "eth_getStorageAt", account, key, blockArg(number))
+	return readBytes(ctx, c, "eth_getStorageAt", account, key, call.BlockArg(number))
 }
 
 // StorageAtHash is StorageAt for a block hash.
 func (c *Client) StorageAtHash(ctx context.Context, account common.Address, key common.Hash, block common.Hash) ([]byte, error) {
-	return c.bytes(ctx, "eth_getStorageAt", account, key, hashArg(block))
+	return readBytes(ctx, c, "eth_getStorageAt", account, key, hashArg(block))
 }
 
 // PendingStorageAt is StorageAt in the pending state.
@@ -137,12 +129,12 @@ func (c *Client) PendingStorageAt(ctx context.Context, account common.Address, k
 
 // CodeAt returns an account's code at a block; nil means the newest.
 func (c *Client) CodeAt(ctx context.Context, account common.Address, number *big.Int) ([]byte, error) {
-	return c.bytes(ctx, "eth_getCode", account, blockArg(number))
+	return readBytes(ctx, c, "eth_getCode", account, call.BlockArg(number))
 }
 
 // CodeAtHash is CodeAt for a block hash.
 func (c *Client) CodeAtHash(ctx context.Context, account common.Address, block common.Hash) ([]byte, error) {
-	return c.bytes(ctx, "eth_getCode", account, hashArg(block))
+	return readBytes(ctx, c, "eth_getCode", account, hashArg(block))
 }
 
 // PendingCodeAt is CodeAt in the pending state.
@@ -152,12 +144,12 @@ func (c *Client) PendingCodeAt(ctx context.Context, account common.Address) ([]b
 
 // NonceAt returns an account's next nonce at a block; nil means the newest.
 func (c *Client) NonceAt(ctx context.Context, account common.Address, number *big.Int) (uint64, error) {
-	return c.number(ctx, "eth_getTransactionCount", account, blockArg(number))
+	return readNumber(ctx, c, "eth_getTransactionCount", account, call.BlockArg(number))
 }
 
 // NonceAtHash is NonceAt for a block hash.
 func (c *Client) NonceAtHash(ctx context.Context, account common.Address, block common.Hash) (uint64, error) {
-	return c.number(ctx, "eth_getTransactionCount", account, hashArg(block))
+	return readNumber(ctx, c, "eth_getTransactionCount", account, hashArg(block))
 }
 
 // PendingNonceAt is NonceAt in the pending state.
@@ -167,12 +159,12 @@ func (c *Client) PendingNonceAt(ctx context.Context, account common.Address) (ui
 
 // CallContract runs a message at a block, without a transaction; nil means the newest.
 func (c *Client) CallContract(ctx context.Context, msg ethereum.CallMsg, number *big.Int) ([]byte, error) {
-	return c.bytes(ctx, "eth_call", messageArg(msg), blockArg(number))
+	return readBytes(ctx, c, "eth_call", messageArg(msg), call.BlockArg(number))
 }
 
 // CallContractAtHash is CallContract for a block hash.
 func (c *Client) CallContractAtHash(ctx context.Context, msg ethereum.CallMsg, block common.Hash) ([]byte, error) {
-	return c.bytes(ctx, "eth_call", messageArg(msg), hashArg(block))
+	return readBytes(ctx, c, "eth_call", messageArg(msg), hashArg(block))
 }
 
 // PendingCallContract is CallContract in the pending state.
@@ -182,30 +174,30 @@ func (c *Client) PendingCallContract(ctx context.Context, msg ethereum.CallMsg) 
 
 // EstimateGas returns the gas that a message needs.
 func (c *Client) EstimateGas(ctx context.Context, msg ethereum.CallMsg) (uint64, error) {
-	return c.number(ctx, "eth_estimateGas", messageArg(msg))
+	return readNumber(ctx, c, "eth_estimateGas", messageArg(msg))
 }
 
 // EstimateGasAtBlock is EstimateGas at a block.
 func (c *Client) EstimateGasAtBlock(ctx context.Context, msg ethereum.CallMsg, number *big.Int) (uint64, error) {
-	return c.number(ctx, "eth_estimateGas", messageArg(msg), blockArg(number))
+	return readNumber(ctx, c, "eth_estimateGas", messageArg(msg), call.BlockArg(number))
 }
 
 // EstimateGasAtBlockHash is EstimateGas for a block hash.
 func (c *Client) EstimateGasAtBlockHash(ctx context.Context, msg ethereum.CallMsg, block common.Hash) (uint64, error) {
-	return c.number(ctx, "eth_estimateGas", messageArg(msg), hashArg(block))
+	return readNumber(ctx, c, "eth_estimateGas", messageArg(msg), hashArg(block))
 }
 
 // SuggestGasPrice returns a node's price for a legacy transaction.
 func (c *Client) SuggestGasPrice(ctx context.Context) (*big.Int, error) {
-	return c.price(ctx, "eth_gasPrice")
+	return readPrice(ctx, c, "eth_gasPrice")
 }
 
 // SuggestGasTipCap returns a node's suggested tip.
 func (c *Client) SuggestGasTipCap(ctx context.Context) (*big.Int, error) {
-	return c.price(ctx, "eth_maxPriorityFeePerGas")
+	return readPrice(ctx, c, "eth_maxPriorityFeePerGas")
 }
 
 // BlobBaseFee returns the price of blob gas.
 func (c *Client) BlobBaseFee(ctx context.Context) (*big.Int, error) {
-	return c.price(ctx, "eth_blobBaseFee")
+	return readPrice(ctx, c, "eth_blobBaseFee")
 }

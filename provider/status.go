@@ -35,21 +35,32 @@ type EndpointStatus struct {
 
 // Status returns what the client knows now. It sends nothing.
 func (c *RPC) Status() Status {
-	s := Status{Network: c.chain.get(), ChainID: c.chain.id(), RetryBudget: c.rotor.Spare(), Head: c.heads.Tip(), BlockTime: c.heads.Pace(), Outage: c.rotor.Outage()}
-	for _, n := range c.nodes() {
-		health, listed := c.rotor.Status(n)
+	p := c.pipeline
+	s := Status{
+		Network:     p.identity.Name(),
+		ChainID:     p.identity.ID(),
+		Head:        p.heads.Tip(),
+		BlockTime:   p.heads.Pace(),
+		RetryBudget: p.pool.Rotor.Spare(),
+		Outage:      p.pool.Rotor.Outage(),
+	}
+	for _, n := range p.pool.Nodes() {
+		health, listed := p.pool.Rotor.Status(n)
 		if !listed {
 			continue
 		}
-		e := EndpointStatus{Status: health, Head: n.head.Head(), Stale: n.head.Suspect(), WriteProblem: n.writes.problem()}
-		if id := n.identity.Load(); id != nil {
-			e.Network = id.chain
-		}
-		s.Endpoints = append(s.Endpoints, e)
+		network, _ := n.Chain()
+		s.Endpoints = append(s.Endpoints, EndpointStatus{
+			Status:       health,
+			Network:      network,
+			Head:         n.Head.Head(),
+			Stale:        n.Head.Suspect(),
+			WriteProblem: n.WriteHealth.Problem(),
+		})
 	}
 	return s
 }
 
 // WaitOnline returns nil as soon as there is no outage, and waits as long as
 // ctx allows. To be told of outages without asking, use [WithHook].
-func (c *RPC) WaitOnline(ctx context.Context) error { return c.rotor.WaitOnline(ctx) }
+func (c *RPC) WaitOnline(ctx context.Context) error { return c.pipeline.pool.Rotor.WaitOnline(ctx) }

@@ -190,7 +190,7 @@ func (c *run[E, T]) resumeAt(now time.Time) time.Time {
 
 // begin records the start of an attempt. The caller holds c.mu.
 func (c *run[E, T]) begin(next move[E], hedge bool, now time.Time) try[E] {
-	t := try[E]{member: next.to, hedge: hedge, start: now, timeout: next.to.Timeout.of(c.call.Heavy)}
+	t := try[E]{member: next.to, hedge: hedge, start: now, timeout: next.to.Timeout.For(c.call.Heavy)}
 	if tried, _ := c.triesOn(next.to); next.trial {
 		t.source = fromTrial
 	} else if tried > 0 {

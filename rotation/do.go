@@ -26,7 +26,7 @@ func Do[E comparable, T any](ctx context.Context, r *Rotor[E], call Call[E], att
 	c.budget = r.Attempts()
 	deadline, ok := ctx.Deadline()
 	if !ok {
-		deadline = c.start.Add(r.cfg.Timeout.of(call.Heavy))
+		deadline = c.start.Add(r.cfg.Timeout.For(call.Heavy))
 	}
 	c.deadline = deadline
 	r.budget.calls.Add(1)
@@ -205,7 +205,7 @@ const fairTrial = time.Second
 // learn passes what an attempt has shown to the endpoints' records.
 func (c *run[E, T]) learn(t *try[E], outvoted, overtaken []try[E]) {
 	s := sample{Verdict: t.verdict, source: t.source, kind: c.call.Kind, start: t.start, took: t.took}
-	rushed := t.timeout < min(t.member.Timeout.of(c.call.Heavy), fairTrial) && t.took >= t.timeout
+	rushed := t.timeout < min(t.member.Timeout.For(c.call.Heavy), fairTrial) && t.took >= t.timeout
 	if blame := s.Class.policy().blame; rushed && blame != credit || s.Shared && blame == strike {
 		s.Class = Canceled
 	}

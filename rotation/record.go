@@ -28,9 +28,6 @@ type sample struct {
 // Checks should be equally cheap everywhere: their round trips are compared.
 func (r *Rotor[E]) Report(target E, start time.Time, v Verdict) {
 	if m := r.member(target); m != nil {
-		if m.limiter != nil && !v.NotSent && m.limiter.Tokens() > -1 {
-			m.limiter.Reserve() // the vendor counts it too
-		}
 		r.record(m, sample{Verdict: v, source: fromCheck, start: start, took: time.Since(start)})
 	}
 }

@@ -36,7 +36,8 @@ type Config[E comparable] struct {
 // Limits is a time limit for ordinary calls and one for heavy calls.
 type Limits struct{ Light, Heavy time.Duration }
 
-func (t Limits) of(heavy bool) time.Duration {
+// For returns the limit of a heavy call, or of an ordinary one.
+func (t Limits) For(heavy bool) time.Duration {
 	if heavy {
 		return t.Heavy
 	}

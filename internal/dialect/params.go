@@ -38,6 +38,9 @@ type Target struct {
 	Numbered bool
 }
 
+// AtBlock returns the Target of one numbered block.
+func AtBlock(n uint64) Target { return Target{At: AtNumber, Number: n, First: n, Numbered: true} }
+
 // Reversed reports a range that ends before it begins.
 func (t Target) Reversed() bool { return t.At == AtNumber && t.First > t.Number }
 
@@ -51,7 +54,7 @@ func (m *Method) Target(params []byte) Target {
 	}
 	if m.Decimal {
 		if n, _ := Decimal(param(params, m.Block, m.Named)); n > 0 {
-			return Target{At: AtNumber, Number: n, First: n, Numbered: true}
+			return AtBlock(n)
 		}
 		return Target{At: AtLatest}
 	}
@@ -98,7 +101,7 @@ func targetOf(param []byte) Target {
 	}
 	const hashLength = len(`"0x"`) + 2*common.HashLength
 	if n, ok := Quantity(param); ok && len(param) < hashLength {
-		return Target{At: AtNumber, Number: n, First: n, Numbered: true}
+		return AtBlock(n)
 	}
 	return Target{At: AtOther}
 }

@@ -13,10 +13,10 @@ import (
 // conns dials an endpoint's connections and keeps track of them, as
 // http.Transport can close only the idle ones.
 type conns struct {
-	cfg    Config
-	ctx    context.Context // ends at close
-	cancel context.CancelFunc
-	losses atomic.Uint64
+	cfg         Config
+	ctx         context.Context // ends at close
+	cancel      context.CancelFunc
+	disconnects atomic.Uint64
 
 	mu   sync.Mutex
 	open map[*conn]struct{}
@@ -85,7 +85,7 @@ func (c *conn) Read(p []byte) (int, error) {
 
 func (c *conn) Close() error {
 	if c.idle.Swap(false) {
-		c.owner.losses.Add(1)
+		c.owner.disconnects.Add(1)
 	}
 	c.owner.mu.Lock()
 	delete(c.owner.open, c)

@@ -63,7 +63,7 @@ func (s *conns) exchangeFailure(ctx context.Context, class rotation.Class, err e
 	if ctx.Err() != nil {
 		return rotation.Verdict{Class: rotation.Timeout, Err: &failure{errNoReply.Error(), ctx.Err()}}
 	}
-	s.losses.Add(1)
+	s.disconnects.Add(1)
 	return rotation.Verdict{Class: class, Err: s.flatten(err)}
 }
 

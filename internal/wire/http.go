@@ -62,8 +62,8 @@ func (h *HTTP) Close() {
 	h.transport.Load().CloseIdleConnections()
 }
 
-// Losses implements Transport.
-func (h *HTTP) Losses() uint64 { return h.conns.losses.Load() }
+// Disconnects implements Transport.
+func (h *HTTP) Disconnects() uint64 { return h.conns.disconnects.Load() }
 
 // newRequest leaves GetBody nil, which is what stops net/http from sending a request again.
 func (h *HTTP) newRequest(ctx context.Context, body io.ReadCloser, size int) *http.Request {
@@ -144,7 +144,7 @@ func (h *HTTP) receive(ctx context.Context, c *conn, resp *http.Response, err er
 		return Response{Status: resp.StatusCode}, rotation.Verdict{Class: rotation.OK}
 	}
 	limit := cmp.Or(r.MaxReply, h.cfg.MaxReply)
-	body, err := readAll(resp, limit, r.Lend)
+	body, err := readAll(resp, limit)
 	switch {
 	case err == errTooLarge: //nolint:errorlint // readAll returns it bare
 		return Response{}, overLimit(limit)

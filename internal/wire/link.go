@@ -135,12 +135,12 @@ func (l *link) deliver(id uint64, message []byte) {
 func (l *link) broadcast(message []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	unclaimed := !l.alone()
+	ambiguous := !l.alone()
 	for id, c := range l.owed {
 		if c.body.state.Load() != opened {
 			continue
 		}
-		if c.answer(Response{Body: message, Unclaimed: unclaimed}); !unclaimed {
+		if c.answer(Response{Body: message, Ambiguous: ambiguous}); !ambiguous {
 			delete(l.owed, id)
 		}
 	}

@@ -34,8 +34,8 @@ func NewSocket(cfg Config, notify func(message []byte)) (*Socket, error) {
 	return s, err
 }
 
-// Losses implements Transport.
-func (s *Socket) Losses() uint64 { return s.conns.losses.Load() }
+// Disconnects implements Transport.
+func (s *Socket) Disconnects() uint64 { return s.conns.disconnects.Load() }
 
 // Close implements Transport.
 func (s *Socket) Close() { s.conns.close() }
@@ -69,7 +69,7 @@ func (s *Socket) run(l *link) {
 	if err == nil {
 		conn.SetReadLimit(s.cfg.MaxReply)
 		err = l.serve(conn, s.notify)
-		s.conns.losses.Add(1)
+		s.conns.disconnects.Add(1)
 	}
 	l.end(err)
 }

@@ -22,9 +22,9 @@ import (
 type Transport interface {
 	// Exchange's verdict is OK if a whole reply came, whatever it says.
 	Exchange(context.Context, Request) (Response, rotation.Verdict)
-	// Losses counts the connections that broke or were closed from the other
+	// Disconnects counts the connections that broke or were closed from the other
 	// side. When it moves, another server may be answering at the address.
-	Losses() uint64
+	Disconnects() uint64
 	// Close ends every connection, and the exchanges on them.
 	Close()
 }
@@ -53,8 +53,6 @@ type Request struct {
 	Body []byte
 	// Once says that it must not arrive twice. The verdict's NotSent is then a proof.
 	Once bool
-	// Lend lets the reply come in a used buffer, which the caller should [Recycle].
-	Lend bool
 	// MaxReply, if set, replaces the Config's.
 	MaxReply int64
 	// The body's calls have the ids from FirstID up to, but without, EndID.
@@ -68,8 +66,8 @@ type Response struct {
 	Body       []byte
 	// NotSent says that it refuses a WebSocket, so that the request never left.
 	NotSent bool
-	// Unclaimed says that it came on a WebSocket with no id, and may be for another request.
-	Unclaimed bool
+	// Ambiguous says that it came on a WebSocket with no id, and may be for another request.
+	Ambiguous bool
 }
 
 func (cfg Config) header() http.Header {

@@ -26,8 +26,8 @@ var errUnlinked = errors.New("a block's parent does not have the number before i
 type Step struct {
 	Removed []*Block // newest first
 	Added   []*Block // oldest first
-	// Leap says that Added is one final block, and that those before it were passed over.
-	Leap bool
+	// Skipped says that Added is one final block, and that those before it were passed over.
+	Skipped bool
 }
 
 // Last is the block that the step ends at.
@@ -35,14 +35,14 @@ func (s Step) Last() *Block { return s.Added[len(s.Added)-1] }
 
 // Cursor is one reader's place on the chain. It is not safe for concurrent use.
 type Cursor struct {
-	// Leaps lets a step pass over final blocks.
-	Leaps bool
+	// SkipFinal lets a step pass over final blocks.
+	SkipFinal bool
 
 	f     *Follower
 	trail []*Block // the chain as the reader knows it; the first may lack its Parent
 	// resumed says that the reader also knows the blocks before its first, which must then be found to be taken back.
 	resumed bool
-	// final is the last block that was leapt to. It, and those before it, cannot be taken back.
+	// final is the last block that was skipped to. It, and those before it, cannot be taken back.
 	final uint64
 }
 
@@ -98,14 +98,14 @@ func (c *Cursor) Next(ctx context.Context) (Step, error) {
 	}
 }
 
-// Doubt asks for a fresh look at the head, after a step could not be taken.
-func (c *Cursor) Doubt() { c.f.refresh() }
+// Refresh asks for a fresh look at the head, after a step could not be taken.
+func (c *Cursor) Refresh() { c.f.refresh() }
 
 // Commit takes the step.
 func (c *Cursor) Commit(s Step) {
 	keep := slices.IndexFunc(c.trail, func(b *Block) bool { return b.Number >= s.Added[0].Number })
 	switch {
-	case s.Leap:
+	case s.Skipped:
 		c.trail, c.final = nil, s.Last().Number
 	case keep >= 0:
 		c.trail = c.trail[:keep]
@@ -124,9 +124,9 @@ func (c *Cursor) toward(ctx context.Context, head *Block) (Step, error) {
 		if err != nil {
 			return Step{}, err
 		}
-		if c.Leaps && blocks[0].Parent == tip.Hash && head.Number-tip.Number > Window+stride {
+		if c.SkipFinal && blocks[0].Parent == tip.Hash && head.Number-tip.Number > Window+stride {
 			blocks, err = c.f.chain.ByNumber(ctx, head.Number-Window, head.Number-Window)
-			return Step{Added: blocks, Leap: true}, err
+			return Step{Added: blocks, Skipped: true}, err
 		}
 		for _, b := range blocks {
 			near[b.Hash] = b

@@ -14,6 +14,8 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/lru"
+
+	"github.com/rpcrotor/rpcrotor/provider/internal/background"
 )
 
 // Block is a block by the node's own word.
@@ -29,11 +31,13 @@ type Chain interface {
 	Latest(context.Context) (*Block, error)
 	ByHash(context.Context, common.Hash) (*Block, error)
 	ByNumber(ctx context.Context, from, to uint64) ([]*Block, error)
+}
+
+// Listener is where notifications of new heads come from.
+type Listener interface {
 	// Listen subscribes to heads, and returns when that fails or ctx ends.
-	// Heard reports whether it took the block for the chain's new head.
-	Listen(ctx context.Context, heard func(*Block) bool)
-	// Pace is the time between blocks, or 0.
-	Pace() time.Duration
+	// OnHead reports whether it took the block for the chain's new head.
+	Listen(ctx context.Context, onHead func(*Block) bool)
 }
 
 // ErrStalled is the cause with which Listen's context ends when the chain has moved on without it.
@@ -44,11 +48,12 @@ const stallGrace = time.Second
 
 // Follower runs while it has cursors.
 type Follower struct {
-	ctx   context.Context
-	spawn func(func()) bool
-	chain Chain
-	known *lru.Cache[common.Hash, *Block]
-	poke  chan struct{}
+	group    *background.Group
+	chain    Chain
+	listener Listener
+	pace     func() time.Duration // the time between blocks, or 0
+	known    *lru.Cache[common.Hash, *Block]
+	poke     chan struct{}
 
 	mu      sync.Mutex
 	cursors int
@@ -66,9 +71,17 @@ type stream struct {
 	missedAt time.Time
 }
 
-// New returns a Follower whose work runs through spawn, and ends with ctx.
-func New(ctx context.Context, spawn func(func()) bool, chain Chain) *Follower {
-	return &Follower{ctx: ctx, spawn: spawn, chain: chain, known: lru.NewCache[common.Hash, *Block](2 * stride), poke: make(chan struct{}, 1), moved: make(chan struct{})}
+// New returns a Follower whose work runs in group.
+func New(group *background.Group, chain Chain, listener Listener, pace func() time.Duration) *Follower {
+	return &Follower{
+		group:    group,
+		chain:    chain,
+		listener: listener,
+		pace:     pace,
+		known:    lru.NewCache[common.Hash, *Block](2 * stride),
+		poke:     make(chan struct{}, 1),
+		moved:    make(chan struct{}),
+	}
 }
 
 func (f *Follower) join(head *Block) {
@@ -76,10 +89,10 @@ func (f *Follower) join(head *Block) {
 	defer f.mu.Unlock()
 	if f.cursors++; f.cursors == 1 {
 		var ctx context.Context
-		ctx, f.stop = context.WithCancel(f.ctx)
+		ctx, f.stop = context.WithCancel(f.group.Context())
 		f.head = nil
-		f.spawn(func() { f.poll(ctx) })
-		f.spawn(func() { f.listen(ctx) })
+		f.group.Go(func() { f.poll(ctx) })
+		f.group.Go(func() { f.listen(ctx) })
 	}
 	if f.head == nil || head.Number > f.head.Number {
 		f.publish(head)
@@ -120,7 +133,7 @@ func (f *Follower) refresh() {
 const minPollGap = 20 * time.Millisecond
 
 func (f *Follower) poll(ctx context.Context) {
-	for polledAt := time.Now(); Sleep(ctx, minPollGap); {
+	for polledAt := time.Now(); background.Sleep(ctx, minPollGap); {
 		if wait := time.Until(f.nextPoll(polledAt)); wait > 0 {
 			timer := time.NewTimer(wait)
 			select {
@@ -144,7 +157,7 @@ func (f *Follower) poll(ctx context.Context) {
 func (f *Follower) nextPoll(last time.Time) time.Time {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	pace := min(f.chain.Pace(), 12*time.Second)
+	pace := min(f.pace(), 12*time.Second)
 	due, gap := f.headAt.Add(pace*7/8), min(max(last.Sub(f.headAt.Add(pace))/4, pace/4), max(pace/2, time.Second))
 	if pace == 0 {
 		gap = max(gap, 100*time.Millisecond)
@@ -181,7 +194,7 @@ func (f *Follower) listen(ctx context.Context) {
 		listening, end := context.WithCancelCause(ctx)
 		s, start := &stream{end: end}, time.Now()
 		f.setStream(nil, s)
-		f.chain.Listen(listening, func(b *Block) bool { return f.heard(s, b) })
+		f.listener.Listen(listening, func(b *Block) bool { return f.heard(s, b) })
 		end(nil)
 		if f.setStream(s, nil) > 0 {
 			f.refresh()
@@ -189,7 +202,7 @@ func (f *Follower) listen(ctx context.Context) {
 				pause = firstPause
 			}
 		}
-		if !Sleep(ctx, pause-rand.N(pause/3)) {
+		if !background.Sleep(ctx, pause-rand.N(pause/3)) {
 			return
 		}
 	}
@@ -220,16 +233,4 @@ func (f *Follower) heard(s *stream, b *Block) bool {
 		f.refresh()
 	}
 	return extends
-}
-
-// Sleep reports whether d passed before ctx ended.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -57,7 +57,7 @@ func (t *Tracker) old(ctx context.Context, s *Source) bool {
 	made, fresh := s.blockTime, time.Since(s.timedAt) < keep
 	t.mu.Unlock()
 	if !fresh {
-		if made = s.Time(ctx); ctx.Err() != nil {
+		if made = s.FetchTime(ctx); ctx.Err() != nil {
 			return true
 		}
 		t.mu.Lock()

@@ -38,9 +38,26 @@ func (r *Round) Clears(ctx context.Context, s *Source) bool {
 	}
 }
 
-// Tick counts a call, and starts a round when one is due. After a quiet spell
+// Baseline is what the answers to one call are held against.
+type Baseline struct {
+	// Floor is the highest block that the caller may have seen when the call began.
+	Floor uint64
+	// Round, if set, is a comparison of heads that the answers must wait for.
+	Round *Round
+}
+
+// Begin counts a call, and returns its Baseline. Only a call that reads the head of the chain waits for a round.
+func (t *Tracker) Begin(followsHead bool) Baseline {
+	b := Baseline{Floor: t.Floor()}
+	if round := t.tick(); followsHead {
+		b.Round = round
+	}
+	return b
+}
+
+// tick counts a call, and starts a round when one is due. After a quiet spell
 // nothing vouches for any endpoint, and it returns the round that answers must wait for.
-func (t *Tracker) Tick() *Round {
+func (t *Tracker) tick() *Round {
 	calls := t.calls.Add(1)
 	since := time.Since(t.epoch) - time.Duration(t.roundAt.Load())
 	pace := t.Pace()
@@ -91,7 +108,7 @@ func (t *Tracker) begin(await bool) *Round {
 		t.check(s, checks)
 	}
 	r := &Round{done: make(chan struct{})}
-	if !t.spawn(func() { t.finish(r, t.gather(checks, len(peers))) }) {
+	if !t.group.Go(func() { t.finish(r, t.gather(checks, len(peers))) }) {
 		return nil
 	}
 	if t.round = r; await {
@@ -117,7 +134,7 @@ func (t *Tracker) gather(checks <-chan *Check, n int) (reports []report) {
 			}
 		case <-limit.C:
 			late = true
-		case <-t.ctx.Done():
+		case <-t.group.Context().Done():
 			late = true
 		}
 	}
@@ -129,7 +146,7 @@ func (t *Tracker) finish(r *Round, reports []report) {
 	// A vast lead is true if the runner-up's block is old by the clock, and the leader's is not.
 	borneOut := false
 	if len(reports) > 1 && t.vast(reports[1].number, reports[0].number) {
-		ctx, cancel := context.WithTimeout(t.ctx, roundLimit)
+		ctx, cancel := context.WithTimeout(t.group.Context(), roundLimit)
 		borneOut = t.old(ctx, reports[1].source) && !t.old(ctx, reports[0].source)
 		cancel()
 	}

@@ -9,14 +9,16 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rpcrotor/rpcrotor/provider/internal/background"
 )
 
 // Source is one endpoint's view of the chain.
 type Source struct {
-	// Ask fetches the number of its newest block.
-	Ask func(context.Context) (uint64, error)
-	// Time fetches that block's timestamp; the zero time if it cannot.
-	Time func(context.Context) time.Time
+	// FetchHead fetches the number of its newest block.
+	FetchHead func(context.Context) (uint64, error)
+	// FetchTime fetches that block's timestamp; the zero time if it cannot.
+	FetchTime func(context.Context) time.Time
 
 	head    atomic.Uint64 // the highest block that it is known to have
 	stale   atomic.Bool
@@ -51,8 +53,7 @@ type report struct {
 // Tracker follows the heads of one chain's endpoints. Reads of a fresh,
 // unchanged head take no lock.
 type Tracker struct {
-	ctx   context.Context
-	spawn func(func()) bool
+	group *background.Group
 	peers func() []*Source // in service, most favoured first
 
 	epoch   time.Time
@@ -71,9 +72,9 @@ type Tracker struct {
 	shortOf    uint64
 }
 
-// New returns a Tracker whose checks run through spawn, and end with ctx.
-func New(ctx context.Context, spawn func(func()) bool, peers func() []*Source) *Tracker {
-	return &Tracker{ctx: ctx, spawn: spawn, peers: peers, epoch: time.Now().Add(-time.Hour)}
+// New returns a Tracker whose checks run in group.
+func New(group *background.Group, peers func() []*Source) *Tracker {
+	return &Tracker{group: group, peers: peers, epoch: time.Now().Add(-time.Hour)}
 }
 
 // Tip is the highest head that is believed.
@@ -122,9 +123,9 @@ func (t *Tracker) check(s *Source, done chan<- *Check) *Check {
 		return s.check
 	}
 	c := &Check{done: make(chan struct{}), report: report{source: s}}
-	started := t.spawn(func() {
+	started := t.group.Go(func() {
 		asked := time.Now()
-		c.number, c.err = s.Ask(t.ctx)
+		c.number, c.err = s.FetchHead(t.group.Context())
 		c.at = time.Now()
 		if c.err == nil {
 			t.Reported(s, c.number, asked)

@@ -68,8 +68,8 @@ func (l *Limit) Refused(n uint64) {
 	l.settle()
 }
 
-// Shaken records a failure that may be about size: what has worked needs proving again.
-func (l *Limit) Shaken() {
+// Doubt records a failure that may be about size: what has worked needs proving again.
+func (l *Limit) Doubt() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.works.Store(l.works.Load() / 2)

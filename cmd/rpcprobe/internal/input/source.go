@@ -18,6 +18,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
+	"github.com/rpcrotor/rpcrotor/internal/settings"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
@@ -29,7 +30,7 @@ var ErrNone = errors.New("no URLs: give them as arguments, in a file, on standar
 type Chain struct {
 	Name   string // empty unless it came from YAML
 	Config ledgerconn.ChainConfig
-	Plan   provider.Plan
+	Plan   settings.Plan
 	Family provider.Family // empty until it is given or found out
 }
 

@@ -1,0 +1,118 @@
+package call
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// Reply is the result or the failure of one request.
+//
+// A Reply is immutable: nothing writes to the bytes of Result, and callers get
+// copies. A stage may therefore keep a Reply, and give it to any number of callers.
+type Reply struct {
+	// Verdict holds the Class of the reply, and its Err if it is not a result.
+	rotation.Verdict
+	// Result is JSON. For a reply of class Missing it is null.
+	Result []byte
+	// Decoded is what [Request.Decode] made of Result, or nil.
+	Decoded *Decoded
+
+	// Endpoint is the name of the endpoint that the reply came from. It is set when the attempt ends.
+	Endpoint string
+	// Block is the number of a block that Result proves the endpoint to have, if ShowsBlock is set.
+	Block      uint64
+	ShowsBlock bool
+
+	// BatchWide marks a failure of the whole exchange, such as a timeout, and not of this request alone.
+	BatchWide bool
+	// InDoubt marks a failure after which a write may still have happened.
+	InDoubt bool
+	// Reverted marks a contract's revert, the one failure that shows that the endpoint ran the call.
+	Reverted bool
+	// Oversize marks a request whose [Batch.Splittable] batch was refused as too large.
+	Oversize bool
+}
+
+// Success returns the reply that holds a result.
+func Success(result []byte) Reply {
+	return Reply{Verdict: rotation.Verdict{Class: rotation.OK}, Result: result}
+}
+
+// Failure returns the reply that holds an error.
+func Failure(err error) Reply {
+	return Reply{Verdict: rotation.Verdict{Class: ClassOf(err), Err: WithCode(err)}}
+}
+
+// FailAll returns the replies to a batch whose exchange failed.
+func FailAll(b Batch, v rotation.Verdict) []Reply {
+	return slices.Repeat([]Reply{{Verdict: v, BatchWide: true, InDoubt: !v.NotSent}}, len(b.Requests))
+}
+
+// BatchError returns the error of a batch of reads that failed as a whole. It
+// is nil if any request got a reply of its own, even a failure.
+func BatchError(replies []Reply) error {
+	if slices.ContainsFunc(replies, func(r Reply) bool { return !r.BatchWide }) {
+		return nil
+	}
+	return replies[0].Err
+}
+
+// Worst returns the verdict of an attempt, which is that of its most severe reply.
+func Worst(replies []Reply) rotation.Verdict {
+	worst := replies[0].Verdict
+	for _, r := range replies[1:] {
+		if severity(r.Class) > severity(worst.Class) {
+			worst = r.Verdict
+		}
+	}
+	return worst
+}
+
+// severity is higher for a class that needs more of rotation.Do, and highest for one that is the endpoint's fault.
+func severity(class rotation.Class) int {
+	switch {
+	case class == rotation.OK:
+		return 0
+	case class.Final():
+		return 1
+	case class == rotation.Missing:
+		return 2
+	case class.Tentative():
+		return 3
+	case class == rotation.Pruned || class == rotation.Unsupported || class == rotation.TooLarge:
+		return 4
+	case class == rotation.Behind:
+		return 5
+	default:
+		return 6
+	}
+}
+
+// Decoded holds a result as a Go value. Its owner may change that value, so
+// only one holder of the Reply can take it. The others decode Result again.
+type Decoded struct {
+	value atomic.Pointer[any]
+}
+
+// NewDecoded returns nil for a nil value.
+func NewDecoded(value any) *Decoded {
+	if value == nil {
+		return nil
+	}
+	d := new(Decoded)
+	d.value.Store(new(value))
+	return d
+}
+
+// Take returns the value the first time, and nil after that or on a nil Decoded.
+func (d *Decoded) Take() any {
+	if d == nil {
+		return nil
+	}
+	if value := d.value.Swap(nil); value != nil {
+		return *value
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package call
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/big"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/rpc"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+)
+
+// Request is one JSON-RPC call. It does not change once a Handler has it.
+type Request struct {
+	Name   string
+	Params []byte
+	// Method is the row of the dialect's table for Name.
+	Method *dialect.Method
+	// Target is the block that Params name.
+	Target dialect.Target
+	// Signed is the transaction that a write carries, or nil.
+	Signed *dialect.Signed
+
+	// Decode, if set, reads the result in the same pass as its envelope. See [Reply.Decoded].
+	Decode jsonrpc.ResultReader
+	// Span is the number of blocks in a read of logs, if it is known. The endpoint's range limit is learnt from it.
+	Span uint64
+	// InBlock is set on a read of one block's logs, to that block's hash.
+	InBlock *common.Hash
+	// MaxReply, if set, replaces the client's limit on the size of the reply.
+	MaxReply int64
+}
+
+// NewRequest looks a method up in the dialect. Params is JSON, or empty for none.
+func NewRequest(d *dialect.Dialect, name string, params []byte) *Request {
+	m, _ := d.Method(name)
+	return &Request{Name: name, Params: params, Method: m, Target: m.Target(params), Signed: m.SignedIn(params)}
+}
+
+// Encode is NewRequest for Go arguments. It returns a request even with an
+// error, so that a write can report that it was not sent.
+func Encode(d *dialect.Dialect, name string, args ...any) (*Request, error) {
+	if args == nil {
+		return NewRequest(d, name, nil), nil
+	}
+	params, err := json.Marshal(args)
+	return NewRequest(d, name, params), err
+}
+
+// BlockArg writes a block number or tag as ethclient does; nil is the newest block.
+func BlockArg(number *big.Int) string {
+	switch {
+	case number == nil:
+		return "latest"
+	case number.Sign() >= 0:
+		return hexutil.EncodeBig(number)
+	case number.IsInt64():
+		return rpc.BlockNumber(number.Int64()).String()
+	}
+	return fmt.Sprintf("<invalid %d>", number)
+}
+
+// IsWrite reports a request that must arrive at most once, and whose error has an [Outcome].
+func (r *Request) IsWrite() bool { return r.Method.Access == dialect.Write }
+
+// IsRead reports a request that is safe to repeat. Filter calls are neither reads nor writes.
+func (r *Request) IsRead() bool {
+	return r.Method.Access == dialect.Read || r.Method.Access == dialect.PoolRead
+}
+
+// ReadsPool reports a read of one node's own state, such as its mempool or its pending block.
+func (r *Request) ReadsPool() bool {
+	return r.Method.Access == dialect.PoolRead || r.Target.At == dialect.AtPending
+}
+
+// FollowsHead reports a read whose answer depends on how far along the chain the node is.
+func (r *Request) FollowsHead() bool {
+	return r.Target.At == dialect.AtLatest || r.Target.At == dialect.AtPending
+}

@@ -1,0 +1,95 @@
+package chain
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
+	"github.com/rpcrotor/rpcrotor/provider/internal/node"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+var errHidesHead = errors.New("it does not serve its head")
+
+// Health makes the health checks that the rotor and the head tracker ask for.
+type Health struct {
+	Pool     *node.Pool
+	Identity *Identity
+	Heads    *heads.Tracker
+	Dialect  *dialect.Dialect
+}
+
+// Probe is the rotor's trial of an endpoint. It makes one read: of the
+// endpoint's chain if that is in doubt, and otherwise of its head.
+func (h Health) Probe(ctx context.Context, n *node.Node) rotation.Verdict {
+	if !n.Identified() || n.WriteOnly || n.HidesHead() || h.Identity.compare(n).Class != rotation.OK {
+		v, ok := h.Identity.identify(ctx, n)
+		switch {
+		case !ok:
+			return rotation.Verdict{Class: rotation.Timeout, Err: errUnidentified}
+		case v.Class != rotation.OK:
+			return v
+		}
+		return h.Identity.compare(n)
+	}
+	askedAt := time.Now()
+	head, v := h.askHead(ctx, n)
+	if v.Class == rotation.OK && !n.HidesHead() {
+		h.Heads.Reported(&n.Head, head, askedAt)
+	}
+	return v
+}
+
+// Track gives the head tracker its way to ask n for its head.
+func (h Health) Track(n *node.Node) {
+	n.Head.FetchHead = func(ctx context.Context) (uint64, error) { return h.checkHead(ctx, n) }
+	n.Head.FetchTime = func(ctx context.Context) time.Time {
+		if at, ok, _ := node.Check(ctx, n, h.Dialect.HeadTime(n.Head.Head())); ok {
+			return at
+		}
+		return time.Time{}
+	}
+}
+
+// checkHead fetches the head of n, and reports that to the rotor as a health check.
+func (h Health) checkHead(ctx context.Context, n *node.Node) (head uint64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, n.Timeouts.Attempt)
+	defer cancel()
+	v := h.Identity.Verify(ctx, n)
+	start := time.Now()
+	if v.Class == rotation.OK {
+		head, v = h.askHead(ctx, n)
+	}
+	h.Pool.Report(n, start, v)
+	if v.Err == nil && n.HidesHead() {
+		return 0, errHidesHead
+	}
+	return head, v.Err
+}
+
+// askHead gives the verdict OK also to an endpoint that works and refuses to give its head.
+func (h Health) askHead(ctx context.Context, n *node.Node) (uint64, rotation.Verdict) {
+	head, ok, reply := node.Check(ctx, n, h.Dialect.Head)
+	if reply.Class != rotation.OK && reply.Class != rotation.Unsupported {
+		return 0, node.CheckFailed(h.Dialect.Head.Method, reply.Verdict)
+	}
+	n.SetHidesHead(!ok)
+	return head, rotation.Verdict{Class: rotation.OK}
+}
+
+// HeadSources lists the endpoints whose heads are worth comparing, best first.
+func HeadSources(pool *node.Pool) []*heads.Source {
+	nodes := node.CheapestTiers(pool.Usable(func(n *node.Node) rotation.Rank {
+		if n.WriteOnly || n.HidesHead() {
+			return rotation.Ineligible
+		}
+		return node.FreshFirst(n)
+	}))
+	sources := make([]*heads.Source, len(nodes))
+	for i, n := range nodes {
+		sources[i] = &n.Head
+	}
+	return sources
+}

@@ -1,0 +1,101 @@
+package chain
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/ethereum/go-ethereum/rpc"
+	"github.com/rs/zerolog"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/endpoint"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/internal/wire"
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
+	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
+	"github.com/rpcrotor/rpcrotor/provider/internal/node"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// Listener subscribes to new heads for the follower, on a WebSocket endpoint if there is one.
+type Listener struct {
+	Pool     *node.Pool
+	Identity *Identity
+	Heads    *heads.Tracker
+	Logger   zerolog.Logger
+
+	lastFailed atomic.Pointer[node.Node] // the next subscription tries it last
+}
+
+// Listen implements follow.Listener.
+func (l *Listener) Listen(ctx context.Context, onHead func(*follow.Block) bool) {
+	if len(l.Pool.Usable(l.rank)) == 0 {
+		return
+	}
+	var from *node.Node
+	subscription := rotation.Call[*node.Node]{Kind: "eth_subscribe", Mode: rotation.Repeat, FailFast: true, Rank: l.rank}
+	socket, err := rotation.Do(ctx, l.Pool.Rotor, subscription, func(ctx context.Context, n *node.Node) (*wire.Socket, rotation.Verdict) {
+		from = n
+		return l.subscribe(ctx, n, onHead)
+	})
+	if err != nil {
+		return
+	}
+	defer socket.Close()
+	l.waitForEnd(ctx, from, socket)
+	if cause := context.Cause(ctx); cause == nil || errors.Is(cause, follow.ErrStalled) {
+		l.lastFailed.Store(from)
+		l.Logger.Warn().Str("endpoint", from.Name).Bool("stalled", cause != nil).Msg("subscription is lost")
+	}
+}
+
+func (l *Listener) rank(n *node.Node) rotation.Rank {
+	switch {
+	case n.WriteOnly || !endpoint.IsWebSocket(n.Parsed):
+		return rotation.Ineligible
+	case n == l.lastFailed.Load():
+		return rotation.LastResort
+	}
+	return node.FreshFirst(n)
+}
+
+func (l *Listener) subscribe(ctx context.Context, n *node.Node, onHead func(*follow.Block) bool) (*wire.Socket, rotation.Verdict) {
+	if v := l.Identity.Verify(ctx, n); v.Class != rotation.OK {
+		return nil, v
+	}
+	request := call.NewRequest(dialect.Ethereum, "eth_subscribe", []byte(`["newHeads"]`))
+	socket, reply := n.Subscribe(ctx, request, func(message []byte) {
+		b, err := parseBlock(jsonrpc.Field(jsonrpc.Field(message, "params"), "result"))
+		if err != nil {
+			return
+		}
+		b.Transactions = nil // a notification's list cannot be relied on
+		if onHead(b) {
+			l.Heads.Holds(&n.Head, b.Number)
+			l.Heads.Served(&n.Head, b.Number)
+		}
+	})
+	// However a node words its refusal, another endpoint should be tried.
+	if _, refused := errors.AsType[rpc.Error](reply.Err); refused && (reply.Class.Final() || reply.Class.Tentative()) {
+		reply.Class = rotation.Unsupported
+	}
+	return socket, reply.Verdict
+}
+
+// waitForEnd returns when the socket breaks, ctx ends, or n is removed from the list.
+func (l *Listener) waitForEnd(ctx context.Context, n *node.Node, socket *wire.Socket) {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for l.Pool.Has(n) {
+		select {
+		case <-ticker.C:
+		case <-socket.Broken():
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,46 @@
+package node
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// Check makes one read of the client's own, of the endpoint's chain, head or
+// blocks. Calls wait for such reads, so they may run a little ahead of the
+// RateLimit, and later calls make up for them. Ok says that the result was understood.
+func Check[T any](ctx context.Context, n *Node, q dialect.Query[T]) (value T, ok bool, reply call.Reply) {
+	return query(ctx, n, q, n.pool.Rotor.Borrow)
+}
+
+// Lookup is Check for a read that polls, and so waits for its turn under the RateLimit.
+func Lookup[T any](ctx context.Context, n *Node, q dialect.Query[T]) (value T, ok bool, reply call.Reply) {
+	return query(ctx, n, q, n.pool.Rotor.Wait)
+}
+
+func query[T any](ctx context.Context, n *Node, q dialect.Query[T], admit func(context.Context, *Node) error) (value T, ok bool, reply call.Reply) {
+	b := call.One(call.NewRequest(n.dialect, q.Method, []byte(q.Params)))
+	if err := admit(ctx, n); err != nil {
+		// The limit is our own, and this class is not held against the endpoint.
+		return value, false, call.FailAll(b, rotation.Verdict{Class: rotation.Resources, Err: err, NotSent: true})[0]
+	}
+	reply = n.Handle(ctx, b)[0]
+	if reply.Class == rotation.OK {
+		value, ok = q.Read(reply.Result)
+	}
+	return value, ok, reply
+}
+
+// CheckFailed returns the verdict on an endpoint that failed a request which
+// every working endpoint serves. An error that would otherwise count as an answer is then its fault.
+func CheckFailed(what string, v rotation.Verdict) rotation.Verdict {
+	switch v.Class {
+	case rotation.Connection, rotation.Resources, rotation.Timeout, rotation.Reset, rotation.RateLimit, rotation.Quota, rotation.Auth:
+	default:
+		v.Class, v.Err = rotation.Server, fmt.Errorf("%s: %w", what, v.Err)
+	}
+	return v
+}

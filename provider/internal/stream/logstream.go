@@ -1,0 +1,232 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"math/big"
+	"slices"
+
+	"github.com/ethereum/go-ethereum"
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/ethereum/go-ethereum/rpc"
+
+	"github.com/rpcrotor/rpcrotor/provider/internal/background"
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// Checkpoint has the fields of provider.Checkpoint, which documents them.
+type Checkpoint struct {
+	Number uint64
+	Hash   common.Hash
+	First  uint64
+}
+
+// SubscribeLogs sends each log that matches.
+func (s *Streams) SubscribeLogs(ctx context.Context, q ethereum.FilterQuery, ch chan<- types.Log) (ethereum.Subscription, error) {
+	if ch == nil {
+		return nil, errNilChannel
+	}
+	ls, err := s.openLogStream(ctx, CloneQuery(q), Checkpoint{})
+	if err != nil {
+		return nil, err
+	}
+	ls.emit = func(ctx context.Context, logs []types.Log, _ Checkpoint) error { return deliver(ctx, ch, logs) }
+	return s.subscribe(ls.cursor, ls.consume), nil
+}
+
+// FollowLogs gives yield the logs that lead to each checkpoint after the given one, until yield returns false.
+func (s *Streams) FollowLogs(ctx context.Context, q ethereum.FilterQuery, after Checkpoint, yield func([]types.Log, Checkpoint) bool) error {
+	ls, err := s.openLogStream(ctx, q, after)
+	if err != nil {
+		return err
+	}
+	ls.emit = func(_ context.Context, logs []types.Log, through Checkpoint) error {
+		if !yield(logs, through) {
+			return errStopped
+		}
+		return nil
+	}
+	return s.run(ctx, ls.cursor, ls.consume)
+}
+
+// CloneQuery returns a deep copy, which leaves the caller free to change its own.
+func CloneQuery(q ethereum.FilterQuery) ethereum.FilterQuery {
+	clone := ethereum.FilterQuery{BlockHash: q.BlockHash, Addresses: slices.Clone(q.Addresses)}
+	for _, choices := range q.Topics {
+		clone.Topics = append(clone.Topics, slices.Clone(choices))
+	}
+	if q.FromBlock != nil {
+		clone.FromBlock = new(big.Int).Set(q.FromBlock)
+	}
+	if q.ToBlock != nil {
+		clone.ToBlock = new(big.Int).Set(q.ToBlock)
+	}
+	return clone
+}
+
+// logStream turns a cursor's steps into logs.
+type logStream struct {
+	logs     Logs
+	query    ethereum.FilterQuery // without its blocks
+	from, to uint64               // the blocks whose logs are wanted
+	cursor   *follow.Cursor
+	emit     func(context.Context, []types.Log, Checkpoint) error
+
+	// delivered holds what the reader has had of each block that a reorg could take back.
+	delivered map[blockID][]types.Log
+	// The reader had the logs of the blocks from first to resumedAt before this stream began.
+	first, resumedAt uint64
+}
+
+type blockID struct {
+	number uint64
+	hash   common.Hash
+}
+
+func (s *Streams) openLogStream(ctx context.Context, q ethereum.FilterQuery, after Checkpoint) (*logStream, error) {
+	from, to, err := blockRange(q)
+	if err != nil {
+		return nil, err
+	}
+	cursor, err := s.Follower.Join(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cursor.SkipFinal = true
+	ls := &logStream{
+		logs:      s.Logs,
+		query:     ethereum.FilterQuery{Addresses: q.Addresses, Topics: q.Topics},
+		from:      from,
+		to:        to,
+		cursor:    cursor,
+		delivered: map[blockID][]types.Log{},
+		first:     after.First,
+		resumedAt: after.Number,
+	}
+	if err := ls.seek(ctx, after); err != nil {
+		cursor.Close()
+		return nil, err
+	}
+	return ls, nil
+}
+
+func blockRange(q ethereum.FilterQuery) (from, to uint64, err error) {
+	from, fromOK := blockNumber(q.FromBlock, 0)
+	to, toOK := blockNumber(q.ToBlock, math.MaxUint64)
+	switch {
+	case q.BlockHash != nil:
+		return 0, 0, errors.New("a stream of logs cannot have a BlockHash")
+	case !fromOK || !toOK:
+		return 0, 0, errors.New("the FromBlock and ToBlock of a stream of logs must be numbers, or nil")
+	case from > to:
+		return 0, 0, errors.New("invalid block range: FromBlock is after ToBlock")
+	}
+	return from, to, nil
+}
+
+// blockNumber returns open for nil or "latest", and false for any other tag.
+func blockNumber(block *big.Int, open uint64) (uint64, bool) {
+	if block == nil || block.Cmp(big.NewInt(int64(rpc.LatestBlockNumber))) == 0 {
+		return open, true
+	}
+	return block.Uint64(), block.IsUint64()
+}
+
+// seek moves the cursor from the head to where the reader starts.
+func (ls *logStream) seek(ctx context.Context, after Checkpoint) error {
+	// If nodes refuse the filter itself, the caller hears of it now, as with ethclient.
+	if _, err := ls.fetch(ctx, ls.cursor.Tip()); call.ClassOf(err) == rotation.Answer {
+		return err
+	}
+	switch {
+	case after.Hash != (common.Hash{}):
+		ls.cursor.Resume(after.Number, after.Hash)
+	case after.Number > 0 || ls.from > 0:
+		ls.from = max(ls.from, after.Number+1)
+		if err := ls.cursor.Rewind(ctx, ls.from-1); err != nil {
+			return err
+		}
+	}
+	if after == (Checkpoint{}) {
+		ls.first = ls.cursor.Tip().Number + 1
+	}
+	return nil
+}
+
+func (ls *logStream) fetch(ctx context.Context, b *follow.Block) ([]types.Log, error) {
+	if b.Number < ls.from || b.Number > ls.to {
+		return nil, nil
+	}
+	return ls.logs.inBlock(ctx, ls.query, b)
+}
+
+// fetchRemoved returns the logs that the reader has had of a block which left the chain.
+func (ls *logStream) fetchRemoved(ctx context.Context, b *follow.Block) ([]types.Log, error) {
+	logs, ok := ls.delivered[blockID{b.Number, b.Hash}]
+	if !ok && ls.first <= b.Number && b.Number <= ls.resumedAt { // an earlier stream delivered them
+		return ls.fetch(ctx, b)
+	}
+	return logs, nil
+}
+
+func (ls *logStream) consume(ctx context.Context, step follow.Step) error {
+	if step.Skipped {
+		return ls.catchUp(ctx, step.Last())
+	}
+	removed, err := background.Map(ctx, step.Removed, ls.fetchRemoved)
+	if err != nil {
+		return err
+	}
+	added, err := background.Map(ctx, step.Added, ls.fetch)
+	if err != nil {
+		return err
+	}
+	var out []types.Log
+	for i, b := range step.Removed {
+		delete(ls.delivered, blockID{b.Number, b.Hash})
+		for _, log := range slices.Backward(removed[i]) {
+			out = append(out, copyLog(log, true))
+		}
+	}
+	for i, b := range step.Added {
+		ls.delivered[blockID{b.Number, b.Hash}] = added[i]
+		for _, log := range added[i] {
+			out = append(out, copyLog(log, false))
+		}
+	}
+	last := step.Last()
+	maps.DeleteFunc(ls.delivered, func(b blockID, _ []types.Log) bool { return b.number+follow.Window < last.Number })
+	ls.first = min(ls.first, step.Added[0].Number)
+	return ls.emit(ctx, out, Checkpoint{Number: last.Number, Hash: last.Hash, First: ls.first})
+}
+
+// copyLog returns a log that the reader may change.
+func copyLog(log types.Log, removed bool) types.Log {
+	log.Removed, log.Topics, log.Data = removed, slices.Clone(log.Topics), slices.Clone(log.Data)
+	return log
+}
+
+// catchUp reads final blocks by range. It moves from past each page, so that a retry does not deliver the page again.
+func (ls *logStream) catchUp(ctx context.Context, to *follow.Block) error {
+	first, last := max(ls.cursor.Tip().Number+1, ls.from), min(to.Number, ls.to)
+	if first > last {
+		return nil
+	}
+	q := ls.query
+	q.FromBlock, q.ToBlock = new(big.Int).SetUint64(first), new(big.Int).SetUint64(last)
+	for page, err := range ls.logs.Scan(ctx, q) {
+		if err != nil {
+			return err
+		}
+		if err := ls.emit(ctx, page.Logs, Checkpoint{Number: page.To, First: ls.first}); err != nil {
+			return err
+		}
+		ls.from = page.To + 1
+	}
+	return nil
+}

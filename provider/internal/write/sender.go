@@ -1,0 +1,144 @@
+// Package write sends what must not arrive twice, which is writes and filter
+// calls, and finds out what became of a write whose reply was lost. It also
+// remembers which endpoint holds each recent transaction and each filter.
+package write
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
+	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
+	"github.com/rpcrotor/rpcrotor/provider/internal/node"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// Sender sends a batch at most once. It goes on to another endpoint only on proof that no byte of the batch left.
+type Sender struct {
+	Pool     *node.Pool
+	Identity *chain.Identity
+	Heads    *heads.Tracker
+	Filters  *Filters
+	Outcomes Outcomes
+}
+
+// delivery is the one attempt that may have reached an endpoint.
+type delivery struct {
+	to      *node.Node
+	replies []call.Reply
+}
+
+// Send returns a reply for each request, and an error if the batch failed as a whole.
+// The error of each write is a *call.WriteError.
+func (s *Sender) Send(ctx context.Context, b call.Batch) ([]call.Reply, error) {
+	b, filterHolder, err := s.Filters.route(b)
+	if err != nil {
+		return b.Refuse(err)
+	}
+	if err := s.checkSignedChain(b); err != nil {
+		return b.Refuse(err)
+	}
+	b.Once = true
+	b.Baseline = s.Heads.Begin(b.Any((*call.Request).FollowsHead))
+
+	sent, err := rotation.Do(ctx, s.Pool.Rotor, s.describe(b, filterHolder), func(ctx context.Context, n *node.Node) (*delivery, rotation.Verdict) {
+		return s.attempt(ctx, n, b)
+	})
+	if sent == nil {
+		if filterHolder != nil && ctx.Err() == nil && call.ClassOf(err) != rotation.RateLimit {
+			err = fmt.Errorf("%w: %w", ErrFilterLost, err)
+		}
+		return b.Refuse(err)
+	}
+
+	replies := s.Outcomes.decide(ctx, sent.to, b, sent.replies)
+	for i, r := range b.Requests {
+		if !r.IsWrite() {
+			replies[i] = s.Filters.finish(sent.to, b, r, sent.replies[i])
+		}
+		replies[i].Endpoint = sent.to.Name
+	}
+	return replies, batchError(b, sent, replies)
+}
+
+// describe tells the rotor about a batch. Writes go to private relays if there are any, and never fall back from those.
+func (s *Sender) describe(b call.Batch, filterHolder *node.Node) rotation.Call[*node.Node] {
+	writes := b.Any((*call.Request).IsWrite)
+	toRelay := writes && s.Pool.HasRelays()
+	return rotation.Call[*node.Node]{
+		Kind:     b.Kind(),
+		Mode:     rotation.Once,
+		Size:     len(b.Requests),
+		Heavy:    b.Heavy(),
+		FailFast: filterHolder != nil,
+		Rank: func(n *node.Node) rotation.Rank {
+			switch {
+			case n.WriteOnly != toRelay, filterHolder != nil && n != filterHolder:
+				return rotation.Ineligible
+			case writes:
+				return rankForWrite(n, b.Avoid)
+			}
+			return node.FreshFirst(n)
+		},
+	}
+}
+
+// rankForWrite puts last an endpoint that lags or fails writes. A resend ranks
+// those that it avoids lower still, so that it reaches every endpoint in turn.
+func rankForWrite(n *node.Node, avoid []string) rotation.Rank {
+	sound := !n.Head.Suspect() && n.WriteHealth.Problem() == ""
+	switch {
+	case slices.Contains(avoid, n.Name), len(avoid) == 0 && !sound:
+		return rotation.LastResort
+	case len(avoid) > 0 && sound:
+		return rotation.Preferred
+	}
+	return rotation.Neutral
+}
+
+// attempt returns no delivery if it is proved that nothing was sent.
+func (s *Sender) attempt(ctx context.Context, n *node.Node, b call.Batch) (*delivery, rotation.Verdict) {
+	if v := s.Identity.Verify(ctx, n); v.Class != rotation.OK {
+		return nil, v
+	}
+	if err := s.checkSignedChain(b); err != nil { // the client's chain may only now be known
+		return nil, rotation.Verdict{Class: rotation.Local, Err: err, NotSent: true}
+	}
+	replies := n.Writes.Handle(ctx, b)
+	if replies[0].NotSent { // which is true of all replies or of none
+		return nil, replies[0].Verdict
+	}
+	return &delivery{to: n, replies: replies}, call.Worst(replies)
+}
+
+// checkSignedChain refuses a batch that holds a transaction for another chain.
+func (s *Sender) checkSignedChain(b call.Batch) error {
+	want := s.Identity.ID()
+	for _, r := range b.Requests {
+		if got := r.Signed.Chain(); got != nil && want != 0 && (!got.IsUint64() || got.Uint64() != want) {
+			return fmt.Errorf("%w: transaction %s is signed for chain %d, and the endpoints serve %d", call.ErrWrongChain, r.Signed.Hash, got, want)
+		}
+	}
+	return nil
+}
+
+// batchError returns the error of a batch whose exchange failed as a whole, with the combined outcome of its writes.
+func batchError(b call.Batch, sent *delivery, replies []call.Reply) error {
+	failed := slices.IndexFunc(replies, func(r call.Reply) bool { return r.Err != nil })
+	if failed < 0 || call.BatchError(sent.replies) == nil {
+		return nil
+	}
+	if !b.Any((*call.Request).IsWrite) {
+		return replies[failed].Err
+	}
+	cause := sent.replies[failed]
+	whole := &call.WriteError{Class: cause.Class, Endpoint: sent.to.Name, Err: cause.Err}
+	for i, r := range b.Requests {
+		if r.IsWrite() {
+			whole.Outcome = call.Combine(whole.Outcome, call.OutcomeOf(replies[i].Err))
+		}
+	}
+	return call.WithCode(whole)
+}

@@ -1,0 +1,160 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/settings"
+	"github.com/rpcrotor/rpcrotor/provider/internal/background"
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
+	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
+	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
+	"github.com/rpcrotor/rpcrotor/provider/internal/node"
+	"github.com/rpcrotor/rpcrotor/provider/internal/read"
+	"github.com/rpcrotor/rpcrotor/provider/internal/stream"
+	"github.com/rpcrotor/rpcrotor/provider/internal/write"
+	"github.com/rpcrotor/rpcrotor/rotation"
+)
+
+// pipeline is the parts of a client, wired together. docs/architecture.md describes them.
+type pipeline struct {
+	settings *settings.Client
+	dialect  *dialect.Dialect
+	group    *background.Group
+	pool     *node.Pool
+	heads    *heads.Tracker
+	identity *chain.Identity
+	health   chain.Health
+	history  *write.History
+	finder   *write.Finder
+	router   read.Router
+
+	reads  call.Handler // the outer chain, from its first stage
+	retry  call.Handler // its last stage
+	writes *write.Sender
+}
+
+// newPipeline connects to nothing.
+func newPipeline(family Family, urls string, opts []Option) (*pipeline, error) {
+	s, err := settings.New(opts)
+	if err != nil {
+		return nil, err
+	}
+	d, err := s.Dialect(string(family))
+	if err != nil {
+		return nil, err
+	}
+	p := &pipeline{settings: s, dialect: d, group: background.NewGroup(), history: write.NewHistory()}
+	p.pool = node.NewPool(s, d, p.group)
+	p.heads = heads.New(p.group, func() []*heads.Source { return chain.HeadSources(p.pool) })
+	p.identity = &chain.Identity{Pool: p.pool, Heads: p.heads, Group: p.group, Dialect: d, Logger: s.Logger}
+	p.identity.Require(s.Chain)
+	p.health = chain.Health{Pool: p.pool, Identity: p.identity, Heads: p.heads, Dialect: d}
+
+	p.router = read.Router{Pool: p.pool, Heads: p.heads, RecipientFor: p.history.RecipientFor}
+	p.retry = &read.Retry{Router: p.router}
+	p.reads = p.outerChain()
+
+	p.finder = &write.Finder{Pool: p.pool, Identity: p.identity, History: p.history, Dialect: d, Group: p.group}
+	outcomes := write.Outcomes{Finder: p.finder, History: p.history, Heads: p.heads}
+	p.writes = &write.Sender{Pool: p.pool, Identity: p.identity, Heads: p.heads, Filters: write.NewFilters(), Outcomes: outcomes}
+
+	if err := p.pool.Open(urls, p.attach, p.health.Probe); err != nil {
+		p.group.Stop()
+		return nil, err
+	}
+	return p, nil
+}
+
+// attach prepares a new endpoint for use.
+func (p *pipeline) attach(n *node.Node) {
+	p.health.Track(n)
+	n.Reads = p.attemptChain(n)
+	n.Writes = p.writeChain(n)
+}
+
+// outerChain returns the stages that a read passes once, above rotation.Do.
+// Each line wraps the one before it, so a read meets them from the bottom up.
+func (p *pipeline) outerChain() call.Handler {
+	h := p.retry
+	h = &read.SplitRange{Next: h, Router: p.router, MaxReply: p.settings.MaxReply}
+	h = &read.SplitBatch{Next: h, Router: p.router, Timeout: p.settings.CallTimeout()}
+	h = &read.Quorum{Next: h, Router: p.router, Dialect: p.dialect}
+	return h
+}
+
+// attemptChain returns the stages that a read passes in each attempt on n, from the bottom up.
+func (p *pipeline) attemptChain(n *node.Node) call.Handler {
+	var h call.Handler = n
+	h = &read.AutoBatch{Next: h, BatchLimit: &n.BatchLimit}
+	h = &write.PendingNonce{Next: h, Node: n, History: p.history}
+	h = &read.RecheckChain{Next: h, Node: n, Verifier: p.identity}
+	h = &read.Freshness{Next: h, Node: n, Heads: p.heads, Pool: p.pool}
+	h = read.NewRequireBlock(h, n, p.heads)
+	h = &read.VerifyChain{Next: h, Node: n, Verifier: p.identity}
+	return h
+}
+
+// writeChain returns the stages that a write passes on n, from the bottom up. A
+// stage here must call Next at most once. The two from package read check the
+// reads that a caller has put in one batch with a write, and leave the write's reply alone.
+func (p *pipeline) writeChain(n *node.Node) call.Handler {
+	var h call.Handler = n
+	h = &read.RecheckChain{Next: h, Node: n, Verifier: p.identity}
+	h = &read.Freshness{Next: h, Node: n, Heads: p.heads, Pool: p.pool}
+	h = &write.CheckResult{Next: h, Dialect: p.dialect, Redactor: n.Redactor}
+	return h
+}
+
+// newStreams returns the subscriptions and log scans of an Ethereum client, which sit on top of the outer chain.
+func (p *pipeline) newStreams() *stream.Streams {
+	blocks := chain.Blocks{Reads: p.reads}
+	listener := &chain.Listener{Pool: p.pool, Identity: p.identity, Heads: p.heads, Logger: p.settings.Logger}
+	return &stream.Streams{
+		Follower: follow.New(p.group, blocks, listener, p.heads.Pace),
+		Blocks:   blocks,
+		Logs:     stream.Logs{Reads: p.reads, Router: p.router, MaxReply: p.settings.MaxReply},
+		Pool:     p.pool,
+		Group:    p.group,
+		Logger:   p.settings.Logger,
+	}
+}
+
+// dispatch gives a batch to the outer chain if it holds only reads, and otherwise
+// to the sender. It returns a reply for each request, and an error if the batch failed as a whole.
+func (p *pipeline) dispatch(ctx context.Context, b call.Batch) ([]call.Reply, error) {
+	switch {
+	case len(b.Requests) == 0:
+		return nil, errors.New("empty batch")
+	case len(b.Requests) > call.MaxBatch:
+		return b.Refuse(fmt.Errorf("a batch of %d calls is over the limit of %d", len(b.Requests), call.MaxBatch))
+	case !b.Any(func(r *call.Request) bool { return !r.IsRead() }):
+		replies := p.reads.Handle(ctx, b)
+		return replies, call.BatchError(replies)
+	}
+	if _, quorum := read.QuorumOf(ctx); quorum && b.Any((*call.Request).IsRead) {
+		return b.Refuse(errors.New("WithQuorum: a batch that holds a write goes to one endpoint, so its reads can have no quorum"))
+	}
+	replies, err := p.writes.Send(ctx, b)
+	for i, r := range b.Requests {
+		if failure := replies[i].Err; r.IsWrite() {
+			p.settings.Emit(ctx, rotation.Event{
+				Type:    rotation.Wrote,
+				Kind:    call.One(r).Kind(),
+				Class:   ClassOf(failure),
+				Err:     failure,
+				Outcome: OutcomeOf(failure).String(),
+			})
+		}
+	}
+	return replies, err
+}
+
+func (p *pipeline) close() {
+	p.group.Stop()
+	p.pool.Close()
+	p.group.Wait()
+}
