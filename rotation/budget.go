@@ -15,10 +15,10 @@ const (
 // budget bounds the retries and hedges of all calls together, so that a
 // failing list is not also a flooded one.
 type budget struct {
-	calls atomic.Int64 // not yet paid in; apart from mu, as every call counts itself
+	calls atomic.Int64 // whose share has yet to be earned; atomic, so that a call need not take mu
 
 	mu    sync.Mutex
-	spent float64 // below the burst, so that the zero value is full
+	spent float64 // tokens missing from a full budget, so that the zero value is full
 	at    time.Time
 }
 

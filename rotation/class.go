@@ -31,7 +31,7 @@ const (
 	Local        Class = "local"         // bad arguments, a decoding failure or a bug
 )
 
-// Verdict is an attempt's report on itself.
+// Verdict is how an attempt ended.
 type Verdict struct {
 	Class Class
 	// Err is the cause. It reaches logs and callers, so it must hold no secret.
@@ -46,65 +46,69 @@ type Verdict struct {
 	Cause Cause
 }
 
-// step is what a call does after an attempt.
-type step uint8
+// nextStep is what a call does after an attempt.
+type nextStep uint8
 
 const (
-	finish   step = iota // return what came
-	consult              // ask one other endpoint, then return
-	moveOn               // try the next endpoint; this one may be tried again
-	moveAway             // try the next endpoint, and never this one again
+	finish        nextStep = iota // return what came
+	secondOpinion                 // ask one other endpoint, then return
+	tryAgain                      // try the next endpoint; this one may be tried again after a backoff
+	tryElsewhere                  // try the next endpoint, and never this one again
+	startOver                     // go on at once, as if the attempt had not been made; it still counts against MaxRetries
 )
 
-// blame is what an attempt means for its endpoint.
-type blame uint8
+// effect is what an attempt does to its endpoint's health.
+type effect uint8
 
 const (
-	neutral  blame = iota // says nothing of the endpoint
-	credit                // the endpoint works
-	strike                // cools down if it persists
-	bench                 // cools down at once
-	deny                  // will not recover by itself: a long cooldown
-	remember              // avoided for this kind of call only
+	noEffect  effect = iota
+	success          // the endpoint works
+	strike           // it cools down if this persists
+	coolDown         // it cools down at once
+	deny             // it will not recover by itself, and gets the longest cooldown at once
+	avoidKind        // it is avoided for this kind of call only
 )
 
+// policy is one row of the retry matrix.
 type policy struct {
-	step  step
-	blame blame
-	cap   time.Duration // the longest cooldown
+	next        nextStep
+	effect      effect
+	maxCooldown time.Duration
 }
 
 // policy is the retry matrix. A class that it does not know is returned as it came.
 func (c Class) policy() policy {
 	switch c {
 	case OK, Answer, AlreadyKnown:
-		return policy{finish, credit, 0}
+		return policy{finish, success, 0}
 	case Missing:
-		return policy{consult, credit, 0}
+		return policy{secondOpinion, success, 0}
 	case Unrecognized:
-		return policy{consult, neutral, 15 * time.Second}
+		return policy{secondOpinion, noEffect, 15 * time.Second} // a strike, if the second opinion contradicts it
 	case Connection:
-		return policy{moveOn, bench, time.Minute}
+		return policy{tryAgain, coolDown, time.Minute}
 	case RateLimit:
-		return policy{moveOn, bench, 10 * time.Second}
+		return policy{tryAgain, coolDown, 10 * time.Second}
 	case Timeout, Reset, Server:
-		return policy{moveOn, strike, 15 * time.Second}
-	case Resources, Behind, Resized:
-		return policy{moveOn, neutral, 0}
+		return policy{tryAgain, strike, 15 * time.Second}
+	case Resources, Behind:
+		return policy{tryAgain, noEffect, 0}
 	case Quota, Auth, WrongChain:
-		return policy{moveAway, deny, 5 * time.Minute}
+		return policy{tryElsewhere, deny, 5 * time.Minute}
 	case Pruned, Unsupported:
-		return policy{moveAway, remember, 0}
+		return policy{tryElsewhere, avoidKind, 0}
 	case TooLarge:
-		return policy{moveAway, neutral, 0}
+		return policy{tryElsewhere, noEffect, 0}
+	case Resized:
+		return policy{startOver, noEffect, 0}
 	default:
-		return policy{finish, neutral, 0}
+		return policy{finish, noEffect, 0}
 	}
 }
 
 // Final reports whether a call that meets this class returns it as it came.
-func (c Class) Final() bool { return c.policy().step == finish }
+func (c Class) Final() bool { return c.policy().next == finish }
 
 // Tentative reports whether a call that meets this class asks one other
 // endpoint before it returns.
-func (c Class) Tentative() bool { return c.policy().step == consult }
+func (c Class) Tentative() bool { return c.policy().next == secondOpinion }

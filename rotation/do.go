@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"sync"
 	"time"
 )
@@ -21,9 +22,7 @@ import (
 // ErrUnavailable. It returns that at once under FailFast, or when every
 // endpoint has refused its key.
 func Do[E comparable, T any](ctx context.Context, r *Rotor[E], call Call[E], attempt func(context.Context, E) (T, Verdict)) (T, error) {
-	c := &run[E, T]{ctx: ctx, start: time.Now(), rotor: r, call: call, attempt: attempt, runners: 1}
-	c.tries = c.firstTries[:0]
-	c.budget = r.Attempts()
+	c := &run[E, T]{rotor: r, call: call, attempt: attempt, ctx: ctx, start: time.Now(), maxTries: r.Attempts(), workers: 1}
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		deadline = c.start.Add(r.cfg.Timeout.For(call.Heavy))
@@ -33,205 +32,138 @@ func Do[E comparable, T any](ctx context.Context, r *Rotor[E], call Call[E], att
 	r.running.Add(1)
 	defer r.running.Add(-1)
 
-	c.loop(false)
+	c.work(false)
 	c.hedges.Wait()
 
-	end := cmp.Or(c.final, c.held)
+	end := cmp.Or(c.final, c.tentative)
 	if end == nil {
-		end = &result[T]{err: c.giveUp(), try: -1}
+		end = &result[E, T]{err: c.giveUp()}
 	}
 	if r.cfg.Hook != nil {
-		c.announce(end)
+		r.emit(ctx, c.endEvent(end))
 	}
 	return end.value, end.err
 }
 
-// run is one call. Its runners are the caller's goroutine and one for each
-// hedge. All run the same loop, and the first final verdict ends them all.
+// run is the state of one call. Its workers are the caller's goroutine and one
+// more for each hedge. All run the same loop, and the first final verdict ends them all.
 type run[E comparable, T any] struct {
 	rotor           *Rotor[E]
 	call            Call[E]
 	attempt         func(context.Context, E) (T, Verdict)
-	budget          int
-	start, deadline time.Time
 	ctx             context.Context
+	start, deadline time.Time
+	maxTries        int
 	hedges          sync.WaitGroup
 
-	mu         sync.Mutex
-	runners    int
-	tries      []try[E]
-	firstTries [1]try[E]     // saves most calls an allocation
-	firstClock clock         // as does this
-	over       chan struct{} // made by the first runner to wait, and closed with final
-	final      *result[T]
-	first      result[T]  // room for final
-	held       *result[T] // awaiting a second opinion
-	blocked    *health    // of an endpoint that the call could not wait for, or was waiting for
-	denied     *health    // of one that was up meanwhile, and of no use
+	// mu guards the rest. It may be held while Rotor.mu is taken, and never the other way round.
+	mu        sync.Mutex
+	workers   int
+	tries     []*try[E]
+	final     *result[E, T]
+	tentative *result[E, T] // is returned unless a second opinion gives a final one
+	finished  chan struct{} // made by the first worker that waits, and closed when final is set
+	// unavailable is the health of an endpoint that the call was waiting for, or could not wait for.
+	// denied is that of one which refused our key or serves another chain. Both are used in the error.
+	unavailable, denied *health
 }
 
 // try is the record of one attempt.
 type try[E comparable] struct {
+	number  int // counted from 1
 	member  *member[E]
-	source  source
+	origin  origin
 	hedge   bool
 	start   time.Time
 	timeout time.Duration
-	clock   *clock
+	ctx     context.Context
+	cancel  context.CancelFunc
 
+	// These are set under run.mu when the attempt ends.
 	done    bool
 	took    time.Duration
 	verdict Verdict
-	again   time.Time // when the call may come back to this endpoint
+	retryAt time.Time // when the call may come back to this endpoint
 }
 
-type result[T any] struct {
+type result[E comparable, T any] struct {
 	value T
 	err   error
-	try   int
+	from  *try[E] // nil if the call gave up
 }
 
-// loop is the only place that repeats an attempt.
-func (c *run[E, T]) loop(hedge bool) {
-	for {
-		i, t, ok := c.acquire(hedge)
-		if !ok {
+// work is the only place that repeats an attempt.
+func (c *run[E, T]) work(hedge bool) {
+	for t := c.nextTry(hedge); t != nil; t = c.nextTry(false) {
+		hedgeTimer := c.scheduleHedge(t)
+		value, v := c.attempt(t.ctx, t.member.Target)
+		if hedgeTimer != nil {
+			hedgeTimer.Stop()
+		}
+		if c.wasCanceled(t, v) {
+			v.Class = Canceled
+		}
+		t.cancel()
+		if over := c.endTry(t, value, v); over {
 			return
 		}
-		value, v := c.send(i, &t)
-		if c.conclude(i, &t, value, v) {
-			return
-		}
-		hedge = false
 	}
 }
 
-// send makes one attempt, within its timeout.
-func (c *run[E, T]) send(i int, t *try[E]) (T, Verdict) {
-	k := t.clock
-	alarm := c.rotor.alarms.Get().(*alarm)
-	alarm.watch(k, t.start.Add(c.lateAfter(i, t)), c, i)
-	defer func() {
-		alarm.release()
-		c.rotor.alarms.Put(alarm)
-		k.cancel()
-	}()
-	value, v := c.attempt(k, t.member.Target)
-	t.took = time.Since(t.start)
-	// An attempt cannot tell why its context ended, and only its own timeout is the endpoint's fault.
+// wasCanceled reports a failure that the caller, Close or a faster attempt caused.
+// An attempt cannot tell why its context ended, and only its own timeout is the endpoint's fault.
+func (c *run[E, T]) wasCanceled(t *try[E], v Verdict) bool {
 	interrupted := v.Class == Timeout || v.Class == Connection || v.Class == Reset
-	if interrupted && (c.ended() != nil || errors.Is(k.Err(), context.Canceled) || c.rotor.ctx.Err() != nil) {
-		v.Class = Canceled
-	}
-	return value, v
+	return interrupted && (c.ended() != nil || errors.Is(t.ctx.Err(), context.Canceled) || c.rotor.ctx.Err() != nil)
 }
 
-// conclude records an attempt, and reports whether the call is over.
-func (c *run[E, T]) conclude(i int, t *try[E], value T, v Verdict) bool {
-	step := v.Class.policy().step
+// endTry records the end of an attempt, and reports whether the call is over.
+func (c *run[E, T]) endTry(t *try[E], value T, v Verdict) (over bool) {
+	next := v.Class.policy().next
 	if c.call.Mode == Once && !v.NotSent || c.call.Splits && v.Class == TooLarge {
-		step = finish
+		next = finish
 	}
+	// A canceled attempt is no result, unless it is a write that may have been sent.
+	abandoned := v.Class == Canceled && (v.NotSent || c.call.Mode != Once)
 
 	c.mu.Lock()
-	t.done, t.verdict = true, v
-	if step != finish && v.Class != Resized {
-		tried, _ := c.triesOn(t.member)
-		t.again = t.start.Add(t.took + backoff(tried, v.Wait))
+	t.done, t.took, t.verdict = true, time.Since(t.start), v
+	if next != finish {
+		failures, _ := c.triesOn(t.member)
+		t.retryAt = time.Now().Add(backoff(max(failures, 1), v.Wait))
 	}
-	c.tries[i] = *t
-	var outvoted, overtaken []try[E]
+	var beaten losers[E]
 	switch {
-	case c.final != nil, v.Class == Canceled && (v.NotSent || c.call.Mode != Once):
-	case step == finish:
-		c.first = result[T]{value, v.Err, i}
-		c.final = &c.first
-		if v.Class.policy().blame == credit {
-			outvoted, overtaken = c.losers(i)
-		}
-	case step == consult && c.held != nil:
-		c.final = c.held
-	case step == consult:
-		c.held = &result[T]{value, v.Err, i}
+	case c.final != nil || abandoned:
+	case next == finish:
+		c.final = &result[E, T]{value, v.Err, t}
+		beaten = c.losersTo(t)
+	case next == secondOpinion && c.tentative == nil:
+		c.tentative = &result[E, T]{value, v.Err, t}
+	case next == secondOpinion:
+		c.final = c.tentative
 	}
-	over := c.final != nil
+	over = c.final != nil
 	if over {
-		c.dismiss()
+		c.stopWorkers()
 	}
 	c.mu.Unlock()
 
-	c.learn(t, outvoted, overtaken)
+	c.updateHealth(t, beaten)
 	if v.Class != OK || c.rotor.cfg.Hook != nil {
-		c.rotor.emit(c.ctx, Event{
-			Type: Attempted, Endpoint: t.member.Name, Class: v.Class, Err: v.Err, Took: t.took,
-			Kind: c.call.Kind, Attempt: i + 1, Budget: c.budget, Hedge: t.hedge,
-		})
+		c.rotor.emit(c.ctx, c.attemptEvent(t))
 	}
 	return over
 }
 
-// dismiss ends the attempts and waits of the other runners. The caller holds c.mu.
-func (c *run[E, T]) dismiss() {
-	for i := range c.tries {
-		if t := &c.tries[i]; !t.done {
-			t.clock.cancel()
-		}
+// stopWorkers ends the attempts and waits of the other workers. The caller holds c.mu.
+func (c *run[E, T]) stopWorkers() {
+	for _, t := range c.tries {
+		t.cancel()
 	}
-	if c.over != nil {
-		close(c.over)
-		c.over = nil
-	}
-}
-
-// losers lists the attempts that the winner has shown up: one whose unknown
-// error it contradicts, and those that began earlier and are still running.
-// The caller holds c.mu.
-func (c *run[E, T]) losers(winner int) (outvoted, overtaken []try[E]) {
-	for _, t := range c.tries[:winner] {
-		switch {
-		case !t.done:
-			overtaken = append(overtaken, t)
-		case t.verdict.Class == Unrecognized:
-			outvoted = append(outvoted, t)
-		}
-	}
-	return outvoted, overtaken
-}
-
-// fairTrial is the least time after which a timeout that was cut short for
-// the caller's sake is held against the endpoint.
-const fairTrial = time.Second
-
-// learn passes what an attempt has shown to the endpoints' records.
-func (c *run[E, T]) learn(t *try[E], outvoted, overtaken []try[E]) {
-	s := sample{Verdict: t.verdict, source: t.source, kind: c.call.Kind, start: t.start, took: t.took}
-	rushed := t.timeout < min(t.member.Timeout.For(c.call.Heavy), fairTrial) && t.took >= t.timeout
-	if blame := s.Class.policy().blame; rushed && blame != credit || s.Shared && blame == strike {
-		s.Class = Canceled
-	}
-	t.member.attempts.Add(1)
-	switch s.Class.policy().blame {
-	case strike, bench, deny:
-		t.member.failures.Add(1)
-	case credit:
-		if c.call.Mode == Hedge && !c.call.Cold {
-			c.rotor.latenciesOf(c.call.Kind).add(t.took)
-		}
-	case neutral, remember:
-	}
-	c.rotor.record(t.member, s)
-
-	for _, loser := range outvoted {
-		loser.member.failures.Add(1)
-		c.rotor.update(loser.member, true, func(h health, now time.Time) health {
-			if !h.usable() {
-				return h
-			}
-			return h.struck(now, loser.verdict, false)
-		})
-	}
-	for _, loser := range overtaken {
-		c.rotor.update(loser.member, true, health.lostRace)
+	if c.finished != nil {
+		close(c.finished)
+		c.finished = nil
 	}
 }
 
@@ -246,13 +178,24 @@ func (c *run[E, T]) ended() error {
 	return nil
 }
 
-// triesOn counts the call's attempts on m, and returns the last. One that was
-// Resized says nothing of m. The caller holds c.mu.
-func (c *run[E, T]) triesOn(m *member[E]) (n int, last *try[E]) {
-	for i := range c.tries {
-		if c.tries[i].member == m && c.tries[i].verdict.Class != Resized {
-			n, last = n+1, &c.tries[i]
+// history yields the attempts that bear on where and when the next one goes. The caller holds c.mu.
+func (c *run[E, T]) history() iter.Seq[*try[E]] {
+	return func(yield func(*try[E]) bool) {
+		for _, t := range c.tries {
+			if t.verdict.Class.policy().next != startOver && !yield(t) {
+				return
+			}
 		}
 	}
-	return n, last
+}
+
+// triesOn counts the call's attempts on m, and returns the last. The caller holds c.mu.
+func (c *run[E, T]) triesOn(m *member[E]) (count int, last *try[E]) {
+	for t := range c.history() {
+		if t.member == m {
+			count++
+			last = t
+		}
+	}
+	return count, last
 }

@@ -16,7 +16,7 @@ var (
 	errSlow = errors.New("markedly slower than another endpoint")
 )
 
-// Attempt is one entry in the account of a call.
+// Attempt describes one attempt of a call that has ended.
 type Attempt struct {
 	Endpoint string
 	Class    Class

@@ -2,6 +2,7 @@ package rotation
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -13,7 +14,7 @@ type EventType string
 // The types of event.
 const (
 	Attempted    EventType = "attempt"      // an attempt has ended
-	CallEnded    EventType = "call"         // so has a call
+	CallEnded    EventType = "call"         // a call has ended
 	Wrote        EventType = "write"        // a write has its outcome; the layer above reports this
 	StateChanged EventType = "state"        // an endpoint left service, came back, or fails in a new way
 	OutageBegan  EventType = "outage_began" // every endpoint is lost
@@ -41,30 +42,57 @@ type Event struct {
 	Outage *Outage
 }
 
-// maxQueuedEvents bounds what a stuck hook can leave behind.
+// maxQueuedEvents bounds what a hook that is stuck can leave waiting. Later events are dropped.
 const maxQueuedEvents = 4096
 
-// unlock releases mu and delivers the queued events. They are delivered in
-// order and outside the lock, so that a hook may call the Rotor.
-func (r *Rotor[E]) unlock() {
-	if r.flushing {
-		r.events = r.events[:min(len(r.events), maxQueuedEvents)]
-		r.mu.Unlock()
+// eventQueue keeps changes of state in order. They are pushed under Rotor.mu,
+// and delivered after that is released, so that a hook may call the Rotor.
+type eventQueue struct {
+	mu         sync.Mutex
+	events     []Event
+	delivering bool // a goroutine is in deliverEvents
+}
+
+func (q *eventQueue) push(e Event) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.events) < maxQueuedEvents {
+		q.events = append(q.events, e)
+	}
+}
+
+// claim makes the caller the one goroutine that delivers, unless there is one already.
+func (q *eventQueue) claim() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	claimed := !q.delivering
+	q.delivering = true
+	return claimed
+}
+
+// take empties the queue. If it was empty, take also gives up the claim.
+func (q *eventQueue) take() []Event {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	events := q.events
+	q.events = nil
+	q.delivering = len(events) > 0
+	return events
+}
+
+// deliverEvents emits the queued events, or leaves them to the goroutine that is already doing so. The caller holds no lock.
+func (r *Rotor[E]) deliverEvents() {
+	if !r.events.claim() {
 		return
 	}
-	for len(r.events) > 0 {
-		events := r.events
-		r.events, r.flushing = nil, true
-		r.mu.Unlock()
+	for events := r.events.take(); len(events) > 0; events = r.events.take() {
 		for _, e := range events {
 			r.emit(r.ctx, e)
 		}
-		r.mu.Lock()
 	}
-	r.flushing = false
-	r.mu.Unlock()
 }
 
+// emit shows an event to the hook and the log. The caller holds no lock.
 func (r *Rotor[E]) emit(ctx context.Context, e Event) {
 	if r.cfg.Hook != nil {
 		r.cfg.Hook(ctx, e)

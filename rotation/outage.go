@@ -49,7 +49,7 @@ func (r *Rotor[E]) snapshotOutage() *Outage {
 		return nil
 	}
 	o := &Outage{Since: r.outage.Since, Cause: r.outage.Cause, Waiting: int(r.waiting.Load())}
-	for _, m := range r.general() {
+	for _, m := range r.unreserved() {
 		if h := m.health.Load(); h.denied() {
 			o.Denied = fmt.Sprintf("%s set aside: %v", m.Name, h.verdict.Err)
 			break
@@ -77,17 +77,17 @@ func (r *Rotor[E]) WaitOnline(ctx context.Context) error {
 	}
 }
 
-// general lists the endpoints whose health decides an outage.
-func (r *Rotor[E]) general() []*member[E] {
+// unreserved lists the endpoints whose health decides an outage.
+func (r *Rotor[E]) unreserved() []*member[E] {
 	return slices.DeleteFunc(slices.Clone(r.list()), func(m *member[E]) bool { return m.Reserved })
 }
 
 // reviewOutage begins or ends the outage. The caller holds mu.
 func (r *Rotor[E]) reviewOutage(now time.Time) {
-	members := r.general()
+	members := r.unreserved()
 	online := len(members) == 0 || slices.ContainsFunc(members, func(m *member[E]) bool {
 		h := m.health.Load()
-		return h.usable() || h.throttled() || h.scouted()
+		return h.usable() || h.throttled() || h.precautionary()
 	})
 	switch {
 	case !online && r.outage == nil:
@@ -96,12 +96,13 @@ func (r *Rotor[E]) reviewOutage(now time.Time) {
 		r.spawn(func() { r.watch(outage) })
 	case online && r.outage != nil:
 		r.announce(r.outage, r.outage.Cause)
-		r.events = append(r.events, Event{Type: OutageEnded, Outage: r.snapshotOutage(), Took: now.Sub(r.outage.Since)})
+		r.events.push(Event{Type: OutageEnded, Outage: r.snapshotOutage(), Took: now.Sub(r.outage.Since)})
 		r.outage = nil
 		// What brought one endpoint back has probably brought back the rest.
 		for _, m := range members {
-			if h := *m.health.Load(); h.state == Cooling && !h.denied() && !h.throttled() && h.verdict.Wait == 0 {
-				h.until, h.level = now, 0
+			h := *m.health.Load()
+			if h.state == Cooling && !h.denied() && !h.throttled() && h.verdict.Wait == 0 {
+				h.until, h.cooldowns = now, 0
 				m.health.Store(&h)
 			}
 		}
@@ -123,12 +124,12 @@ func causeOf[E comparable](members []*member[E]) Cause {
 	return cause
 }
 
-// announce tells of an outage once. The caller holds mu.
+// announce queues the OutageBegan event, once for each outage. The caller holds mu.
 func (r *Rotor[E]) announce(outage *Outage, cause Cause) {
 	if r.outage == outage && r.announced != outage {
 		r.announced = outage
 		outage.Cause = cause
-		r.events = append(r.events, Event{Type: OutageBegan, Outage: r.snapshotOutage()})
+		r.events.push(Event{Type: OutageBegan, Outage: r.snapshotOutage()})
 	}
 }
 
@@ -137,7 +138,8 @@ func (r *Rotor[E]) watch(outage *Outage) {
 	cause := r.diagnose()
 	r.mu.Lock()
 	r.announce(outage, cause)
-	r.unlock()
+	r.mu.Unlock()
+	r.deliverEvents()
 	for r.ctx.Err() == nil {
 		changed := *r.changed.Load()
 		r.mu.Lock()
@@ -146,12 +148,12 @@ func (r *Rotor[E]) watch(outage *Outage) {
 		if over {
 			return
 		}
-		sleep(r.ctx, r.search(r.general(), time.Now()), changed, nil)
+		sleep(r.ctx, r.probeOnSchedule(r.unreserved(), time.Now()), changed, nil)
 	}
 }
 
 func (r *Rotor[E]) diagnose() Cause {
-	cause := causeOf(r.general())
+	cause := causeOf(r.unreserved())
 	if r.cfg.NetworkCheck == nil || cause == CauseDenied {
 		return cause
 	}

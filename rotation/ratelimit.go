@@ -4,9 +4,47 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 var errRateLimit = errors.New("the endpoint's RateLimit allows no request in time")
+
+// burstOf is a tenth of a second's worth, so that no second goes far over the limit.
+func burstOf(perSecond float64) int { return int(min(perSecond/10, 1e6)) + 1 }
+
+// SetRate lowers an endpoint's RateLimit for now, or puts it back. It does nothing to one that has none.
+func (r *Rotor[E]) SetRate(target E, perSecond float64) {
+	if m := r.member(target); m != nil && m.limiter != nil && perSecond > 0 {
+		perSecond = min(perSecond, m.RateLimit)
+		m.limiter.SetLimit(rate.Limit(perSecond))
+		m.limiter.SetBurst(burstOf(perSecond))
+	}
+}
+
+// atRateLimit reports that the endpoint's rate limit allows no attempt now, and counts that for Status.Limited.
+func (m *member[E]) atRateLimit(now time.Time) bool {
+	if m.limiter == nil || m.limiter.TokensAt(now) >= 1 {
+		return false
+	}
+	m.limited.Add(1)
+	return true
+}
+
+// takeRate counts an attempt of so many calls against the rate limit, if that allows
+// one call now. Later attempts wait for the rest, up to a second's worth.
+func (m *member[E]) takeRate(now time.Time, calls int) bool {
+	if m.limiter == nil {
+		return true
+	}
+	if !m.limiter.AllowN(now, 1) {
+		return false
+	}
+	for range int(min(float64(calls-1), m.RateLimit)) {
+		m.limiter.ReserveN(now, 1)
+	}
+	return true
+}
 
 // Wait counts one request that is made outside Do against an endpoint's
 // RateLimit, and waits until it may be sent. If that would be after the

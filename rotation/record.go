@@ -5,11 +5,11 @@ import (
 	"time"
 )
 
-// source is the kind of request that a verdict comes from.
-type source uint8
+// origin is the kind of request that a verdict comes from.
+type origin uint8
 
 const (
-	fromCall  source = iota
+	fromCall  origin = iota
 	fromRetry        // of a call that has already failed on this endpoint
 	fromCheck
 	fromTrial
@@ -18,75 +18,76 @@ const (
 // sample is one finished request.
 type sample struct {
 	Verdict
-	source source
+	origin origin
 	kind   string
 	start  time.Time
 	took   time.Duration
 }
 
+func (s sample) byCall() bool { return s.origin == fromCall || s.origin == fromRetry }
+
 // Report records a health check that began at start and was made outside Do.
 // Checks should be equally cheap everywhere: their round trips are compared.
+// Use [Rotor.Borrow] to count one against the RateLimit.
 func (r *Rotor[E]) Report(target E, start time.Time, v Verdict) {
 	if m := r.member(target); m != nil {
-		r.record(m, sample{Verdict: v, source: fromCheck, start: start, took: time.Since(start)})
+		r.record(m, sample{Verdict: v, origin: fromCheck, start: start, took: time.Since(start)})
 	}
 }
 
-// record moves an endpoint's health on by one sample.
+// record updates an endpoint's health with one sample.
 func (r *Rotor[E]) record(m *member[E], s sample) {
-	blame := s.Class.policy().blame
-	if blame == credit && s.source <= fromRetry {
-		if r.fallen.Load() != 0 {
-			r.fallen.Store(0)
-		}
-		if m.health.Load().spotless() {
-			return
+	effect := s.Class.policy().effect
+	if effect == success && s.byCall() {
+		r.failedInARow.Store(0)
+		if m.health.Load().faultless() {
+			return // so the usual call takes no lock
 		}
 	}
-	r.update(m, s.source <= fromRetry, func(h health, now time.Time) health {
+	r.update(m, s.byCall(), func(h health, now time.Time) health {
 		switch {
-		case blame == credit:
-			return r.credited(m, h, s, now)
-		case blame == deny && (!h.denied() || s.source == fromTrial):
-			return h.benched(now, s.Verdict)
-		case s.source == fromTrial && (blame == strike || blame == bench):
+		case effect == success:
+			return r.afterSuccess(m, h, s, now)
+		case effect == deny && (!h.denied() || s.origin == fromTrial):
+			return h.coolingDown(now, s.Verdict)
+		case s.origin == fromTrial && (effect == strike || effect == coolDown):
 			if h.state == Barred || h.state == Healthy {
 				return h
 			}
-			return h.benched(now, s.Verdict)
-		case s.source == fromTrial:
-			return h.undecided(now)
-		case blame == remember && s.kind != "":
-			return h.lacking(now, s.kind)
+			return h.coolingDown(now, s.Verdict)
+		case s.origin == fromTrial:
+			return h.trialInconclusive(now)
+		case effect == avoidKind && s.kind != "":
+			return h.avoiding(now, s.kind)
 		case !h.usable() || h.probation && s.start.Before(h.since):
 			return h // calls that fail together count as one failure
-		case blame == bench:
-			return h.benched(now, s.Verdict)
-		case blame == strike && s.source != fromRetry:
-			return h.struck(now, s.Verdict, s.source == fromCheck)
+		case effect == coolDown:
+			return h.coolingDown(now, s.Verdict)
+		case effect == strike && s.origin != fromRetry:
+			return h.withStrike(now, s.Verdict, s.origin == fromCheck)
 		}
 		return h
 	})
 }
 
-// credited is the health of an endpoint that has just worked. The caller holds mu.
-func (r *Rotor[E]) credited(m *member[E], h health, s sample, now time.Time) health {
-	if s.source <= fromRetry {
-		return h.succeeded()
+// afterSuccess is the health of an endpoint that has just worked. The caller holds mu.
+func (r *Rotor[E]) afterSuccess(m *member[E], h health, s sample, now time.Time) health {
+	if s.byCall() {
+		return h.withSuccess()
 	}
-	if s.source == fromTrial && h.throttled() {
+	if s.origin == fromTrial && h.throttled() {
 		return h.readmitted(now) // a call may have been the trial, so its time says nothing
 	}
 	copy(m.checks[1:], m.checks[:])
 	m.checks[0] = s.took
 	r.roundTrip.Store(int64(s.took))
-	h.silent = false
+	h.unresponsive = false
 	switch {
-	case s.source == fromTrial && h.state == Slow && r.outpaced(m, s.took):
+	case s.origin == fromTrial && h.state == Slow && r.hasFasterPeer(m, s.took):
 		return h
-	case s.source == fromTrial && h.state != Healthy:
+	case s.origin == fromTrial && h.state != Healthy:
 		return h.readmitted(now)
-	case h.state == Healthy && r.outpaced(m, slices.Min(m.checks[:])):
+	case h.state == Healthy && r.hasFasterPeer(m, slices.Min(m.checks[:])):
 		return h.slowed(now)
 	case h.byCheck: // a check that passes does not excuse calls that fail
 		h.strikes = 0
@@ -94,33 +95,42 @@ func (r *Rotor[E]) credited(m *member[E], h health, s sample, now time.Time) hea
 	return h
 }
 
-// outpaced reports whether an endpoint that could take m's place has been
+// hasFasterPeer reports whether an endpoint that could take m's place has been
 // markedly quicker than took in all its latest checks. The caller holds mu.
-func (r *Rotor[E]) outpaced(m *member[E], took time.Duration) bool {
+func (r *Rotor[E]) hasFasterPeer(m *member[E], took time.Duration) bool {
 	return slices.ContainsFunc(r.list(), func(o *member[E]) bool {
 		return o != m && !o.Reserved && o.Tier <= m.Tier && o.checks[0] > 0 &&
 			o.health.Load().state == Healthy && markedlySlower(took, slices.Max(o.checks[:]))
 	})
 }
 
-// update applies a transition to one endpoint, and its consequences to the list.
-func (r *Rotor[E]) update(m *member[E], byCall bool, next func(health, time.Time) health) {
+// update applies a transition to one endpoint's health, and delivers the events
+// that follow from it. ByCall says that a call caused it, and not a check.
+func (r *Rotor[E]) update(m *member[E], byCall bool, transition func(health, time.Time) health) {
 	r.mu.Lock()
-	defer r.unlock()
 	now := time.Now()
-	old := m.health.Load()
-	h := next(*old, now)
-	m.health.Store(&h)
-	if h.state == old.state && h.verdict.Class == old.verdict.Class {
-		return
+	before := m.health.Load()
+	after := transition(*before, now)
+	m.health.Store(&after)
+	if after.state != before.state || after.verdict.Class != before.verdict.Class {
+		r.stateChanged(m, before, &after, byCall, now)
 	}
-	// The start of a trial, and one that changes nothing, are not news.
-	if h.verdict.Class != old.verdict.Class || h.usable() != old.usable() && !old.scouted() {
-		r.events = append(r.events, Event{Type: StateChanged, Endpoint: m.Name, State: h.state, Class: h.verdict.Class, Err: h.verdict.Err})
+	r.mu.Unlock()
+	r.deliverEvents()
+}
+
+// stateChanged applies to the whole list the consequences of one endpoint's change. The caller holds mu.
+func (r *Rotor[E]) stateChanged(m *member[E], before, after *health, byCall bool, now time.Time) {
+	// A trial that fails in the same way as before, or that was only a precaution, is not worth an event.
+	if after.verdict.Class != before.verdict.Class || after.usable() != before.usable() && !before.precautionary() {
+		r.events.push(Event{Type: StateChanged, Endpoint: m.Name, State: after.state, Class: after.verdict.Class, Err: after.verdict.Err})
 	}
-	if byCall && old.usable() && h.state == Cooling && r.fallen.Add(1) >= 2 {
-		r.fallen.Store(0)
-		r.scout(now)
+	if byCall && before.usable() && after.state == Cooling {
+		failed := r.failedInARow.Add(1)
+		if failed >= 2 {
+			r.failedInARow.Store(0)
+			r.probeHealthy(now)
+		}
 	}
 	r.reviewOutage(now)
 	r.wake()

@@ -29,7 +29,7 @@ type Config[E comparable] struct {
 	NetworkCheck func(context.Context) error
 	// Hook, if set, sees every Event. It must be quick, and safe for concurrent use.
 	Hook func(context.Context, Event)
-	// Logger gets state changes, and failed attempts at debug level.
+	// Logger gets state changes, and failed attempts at debug cooldowns.
 	Logger zerolog.Logger
 }
 
@@ -65,7 +65,7 @@ type Endpoint[E comparable] struct {
 	Reserved bool
 }
 
-// member is an endpoint with its record.
+// member is an endpoint of the list, with what is known of it.
 type member[E comparable] struct {
 	Endpoint[E]
 	limiter *rate.Limiter          // nil without a RateLimit
@@ -74,7 +74,7 @@ type member[E comparable] struct {
 	attempts, failures, limited atomic.Uint64
 
 	// Guarded by Rotor.mu.
-	checks   [persistence]time.Duration // the latest round trips of checks, newest first
+	checks   [maxStrikes]time.Duration // the latest round trips of checks, newest first
 	probedAt time.Time
 }
 
@@ -86,23 +86,23 @@ type Rotor[E comparable] struct {
 	cancel     context.CancelFunc
 	background sync.WaitGroup
 
-	members   atomic.Pointer[[]*member[E]]
-	changed   atomic.Pointer[chan struct{}] // closed, and replaced, to wake waiting calls
-	kinds     sync.Map                      // kind of call -> *latencies
-	budget    budget
-	alarms    sync.Pool
-	running   atomic.Int64  // calls under way
-	waiting   atomic.Int64  // calls that no endpoint can take
-	fallen    atomic.Int64  // endpoints that calls have benched since the last success
-	turn      atomic.Uint64 // spreads second opinions over the list
-	roundTrip atomic.Int64  // of the latest check
+	members atomic.Pointer[[]*member[E]]  // replaced under mu, never changed
+	changed atomic.Pointer[chan struct{}] // closed, and replaced, to wake waiting calls
+	kinds   sync.Map                      // kind of call -> *latencies
+	budget  budget
+	events  eventQueue
 
+	running        atomic.Int64  // calls under way
+	waiting        atomic.Int64  // calls that no endpoint can take
+	failedInARow   atomic.Int64  // endpoints that calls have put out of service since the last success
+	secondOpinions atomic.Uint64 // counts them, to spread them over the list
+	roundTrip      atomic.Int64  // of the latest health check
+
+	// mu orders changes of health, and guards the rest. No function of the user's runs while it is held.
 	mu        sync.Mutex
 	outage    *Outage
-	announced *Outage
+	announced *Outage // the last outage whose OutageBegan was queued
 	nextProbe time.Time
-	events    []Event // waiting for unlock
-	flushing  bool
 }
 
 // New returns a Rotor over the endpoints, most preferred first.
@@ -117,7 +117,6 @@ func New[E comparable](cfg Config[E], endpoints []Endpoint[E]) (*Rotor[E], error
 	}
 	r := &Rotor[E]{cfg: cfg}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
-	r.alarms.New = func() any { return new(alarm) }
 	r.members.Store(new([]*member[E]))
 	r.changed.Store(new(make(chan struct{})))
 	if err := r.Replace(endpoints); err != nil {
@@ -144,16 +143,18 @@ func (r *Rotor[E]) Replace(endpoints []Endpoint[E]) error {
 		}
 	}
 	r.mu.Lock()
-	defer r.unlock()
 	members := make([]*member[E], len(endpoints))
 	for i, e := range endpoints {
-		if members[i] = r.member(e.Target); members[i] == nil || members[i].Endpoint != e {
+		members[i] = r.member(e.Target)
+		if members[i] == nil || members[i].Endpoint != e {
 			members[i] = newMember(e)
 		}
 	}
 	r.members.Store(&members)
 	r.reviewOutage(time.Now())
 	r.wake()
+	r.mu.Unlock()
+	r.deliverEvents()
 	return nil
 }
 
@@ -164,34 +165,6 @@ func newMember[E comparable](e Endpoint[E]) *member[E] {
 	}
 	m.health.Store(&health{state: Healthy, since: time.Now()})
 	return m
-}
-
-// burstOf is a tenth of a second's worth, so that no second goes far over the limit.
-func burstOf(perSecond float64) int { return int(min(perSecond/10, 1e6)) + 1 }
-
-// SetRate lowers an endpoint's RateLimit for now, or puts it back. It does nothing to one that has none.
-func (r *Rotor[E]) SetRate(target E, perSecond float64) {
-	if m := r.member(target); m != nil && m.limiter != nil && perSecond > 0 {
-		perSecond = min(perSecond, m.RateLimit)
-		m.limiter.SetLimit(rate.Limit(perSecond))
-		m.limiter.SetBurst(burstOf(perSecond))
-	}
-}
-
-// spent reports that the endpoint's rate limit allows no attempt now.
-func (m *member[E]) spent(now time.Time) bool {
-	if m.limiter == nil || m.limiter.TokensAt(now) >= 1 {
-		return false
-	}
-	m.limited.Add(1)
-	return true
-}
-
-// owe makes later attempts wait for calls that have gone ahead of the rate limit, up to a second's worth.
-func (m *member[E]) owe(now time.Time, calls int) {
-	for range int(min(float64(calls), m.RateLimit)) {
-		m.limiter.ReserveN(now, 1)
-	}
 }
 
 // Spare is what is left of the budget that all calls share for retries and hedges.
@@ -232,7 +205,7 @@ func (r *Rotor[E]) wake() {
 }
 
 // sleep returns when until comes, a channel is closed or ctx ends.
-func sleep(ctx context.Context, until time.Time, changed, over <-chan struct{}) {
+func sleep(ctx context.Context, until time.Time, changed, finished <-chan struct{}) {
 	wait := time.Until(until)
 	if wait <= 0 { // under synctest, timers that are due at once can crash the race detector
 		return
@@ -242,7 +215,7 @@ func sleep(ctx context.Context, until time.Time, changed, over <-chan struct{}) 
 	select {
 	case <-timer.C:
 	case <-changed:
-	case <-over:
+	case <-finished:
 	case <-ctx.Done():
 	}
 }

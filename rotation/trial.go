@@ -15,17 +15,18 @@ const (
 // left of its cooldown.
 func (r *Rotor[E]) Retry(target E) {
 	r.mu.Lock()
-	defer r.unlock()
+	defer r.mu.Unlock()
 	if m := r.member(target); m != nil && !m.health.Load().usable() {
 		r.probe(m, time.Now())
 	}
 }
 
-// probeIfDue lets traffic start trials, so that no caller's own read is risked on them.
+// probeIfDue starts the trial of an endpoint whose cooldown is over. Calls trigger it, so an idle client
+// sends nothing, and it is a probe, so that no caller's own read is risked.
 func (r *Rotor[E]) probeIfDue(m *member[E], now time.Time) {
 	r.mu.Lock()
-	defer r.unlock()
-	if m.health.Load().due(now) {
+	defer r.mu.Unlock()
+	if m.health.Load().trialDue(now) {
 		r.probe(m, now)
 	}
 }
@@ -39,15 +40,15 @@ func (r *Rotor[E]) probe(m *member[E], now time.Time) {
 		defer cancel()
 		v := r.cfg.Probe(ctx, m.Target)
 		if r.ctx.Err() == nil {
-			r.record(m, sample{Verdict: v, source: fromTrial, start: now, took: time.Since(now)})
+			r.record(m, sample{Verdict: v, origin: fromTrial, start: now, took: time.Since(now)})
 		}
 	})
 }
 
-// scout tests the endpoints still in service after two have failed in a row.
-// Calls wait for the result, and do not spend their attempts down the list.
+// probeHealthy tests the endpoints still in service after two have failed in a row,
+// as the fault may be common to all. Calls wait for the result, and do not spend their attempts down the list.
 // The caller holds mu.
-func (r *Rotor[E]) scout(now time.Time) {
+func (r *Rotor[E]) probeHealthy(now time.Time) {
 	for _, m := range r.list() {
 		if m.health.Load().state == Healthy && !m.Reserved {
 			r.probe(m, now)
@@ -59,20 +60,20 @@ func (r *Rotor[E]) scout(now time.Time) {
 // endpoint. A probe there could use up the very request that the limit allows.
 func (r *Rotor[E]) claimTrial(m *member[E], now time.Time) bool {
 	r.mu.Lock()
-	defer r.unlock()
+	defer r.mu.Unlock()
 	h := m.health.Load()
-	if !h.throttled() || !h.due(now) {
+	if !h.throttled() || !h.trialDue(now) {
 		return false
 	}
 	m.health.Store(new(h.onTrial(now)))
 	return true
 }
 
-// search probes one of the given endpoints, none of which is in service, if
+// probeOnSchedule probes one of the given endpoints, none of which is in service, if
 // the schedule that all waiting calls share allows it. It returns when to look again.
-func (r *Rotor[E]) search(down []*member[E], now time.Time) time.Time {
+func (r *Rotor[E]) probeOnSchedule(down []*member[E], now time.Time) time.Time {
 	r.mu.Lock()
-	defer r.unlock()
+	defer r.mu.Unlock()
 	var (
 		next   *member[E]
 		lostAt time.Time
@@ -83,11 +84,11 @@ func (r *Rotor[E]) search(down []*member[E], now time.Time) time.Time {
 		if h.since.After(lostAt) {
 			lostAt = h.since
 		}
-		asked := h.throttled() || h.denied() || h.verdict.Wait > 0
+		mustRest := h.throttled() || h.denied() || h.verdict.Wait > 0
 		switch {
 		case h.usable():
 			return now
-		case asked && now.Before(h.until):
+		case mustRest && now.Before(h.until):
 			wake = earliest(wake, h.until)
 		case h.throttled(): // left to claimTrial
 		case next == nil || m.probedAt.Before(next.probedAt):
@@ -97,7 +98,7 @@ func (r *Rotor[E]) search(down []*member[E], now time.Time) time.Time {
 	if next == nil {
 		return wake
 	}
-	// The schedule may be left from an older, slower search.
+	// The schedule may be left from an older outage, when probes were rarer.
 	gap := probeGap(now.Sub(lostAt), len(down))
 	r.nextProbe = earliest(r.nextProbe, now.Add(gap))
 	if !now.Before(r.nextProbe) {
@@ -117,11 +118,11 @@ func probeGap(down time.Duration, n int) time.Duration {
 	return max(min(down/20, time.Minute/time.Duration(n)), eager)
 }
 
-// retryDenied keeps a trial going out every few seconds while calls are being
+// probeDenied keeps a trial going out every few seconds while calls are being
 // turned away, so that a mended key is noticed soon.
-func (r *Rotor[E]) retryDenied(denied []*member[E], now time.Time) {
+func (r *Rotor[E]) probeDenied(denied []*member[E], now time.Time) {
 	r.mu.Lock()
-	defer r.unlock()
+	defer r.mu.Unlock()
 	next := denied[0]
 	for _, m := range denied {
 		if now.Sub(m.probedAt) < deniedProbeGap || now.Sub(m.health.Load().since) < deniedProbeGap {
