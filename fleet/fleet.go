@@ -116,7 +116,8 @@ func (m *Member) heartbeat(ctx context.Context) {
 func (st *standing) want(s provider.Share, elapsed time.Duration) float64 {
 	used := float64(s.Attempts-min(st.attempts, s.Attempts)) / max(elapsed, beat).Seconds()
 	held := s.Limited != st.limited
-	if st.attempts, st.limited = s.Attempts, s.Limited; held {
+	st.attempts, st.limited = s.Attempts, s.Limited
+	if held {
 		return s.RateLimit
 	}
 	return min(1.25*used+s.RateLimit/200, s.RateLimit)

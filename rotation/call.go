@@ -28,7 +28,9 @@ type Call[E comparable] struct {
 	// Kind groups calls that take about as long, and that an endpoint serves
 	// or refuses together. Hedged calls must use a bounded set of kinds.
 	Kind string
-	Mode Mode
+	// Method, if set, is the name that the protocol gives the call. It is only passed on in events.
+	Method string
+	Mode   Mode
 	// Size is how many calls an attempt counts as against a RateLimit, if more than one.
 	Size int
 	// Heavy selects the longer timeouts.

@@ -30,6 +30,7 @@ type Event struct {
 	Took     time.Duration // by the attempt, the call, or the outage that ended
 
 	Kind    string // of the call
+	Method  string // of the call: for JSON-RPC its method, or "batch"
 	Attempt int    // counted from 1
 	Budget  int    // the attempts that the call may make
 	Hedge   bool

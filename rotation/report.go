@@ -19,6 +19,7 @@ func (c *run[E, T]) attemptEvent(t *try[E]) Event {
 		Err:      t.verdict.Err,
 		Took:     t.took,
 		Kind:     c.call.Kind,
+		Method:   c.call.Method,
 		Attempt:  t.number,
 		Budget:   c.maxTries,
 		Hedge:    t.hedge,
@@ -26,7 +27,15 @@ func (c *run[E, T]) attemptEvent(t *try[E]) Event {
 }
 
 func (c *run[E, T]) endEvent(end *result[E, T]) Event {
-	e := Event{Type: CallEnded, Kind: c.call.Kind, Err: end.err, Took: time.Since(c.start), Budget: c.maxTries, Spare: c.rotor.Spare()}
+	e := Event{
+		Type:   CallEnded,
+		Err:    end.err,
+		Took:   time.Since(c.start),
+		Kind:   c.call.Kind,
+		Method: c.call.Method,
+		Budget: c.maxTries,
+		Spare:  c.rotor.Spare(),
+	}
 	for _, t := range c.tries {
 		e.Attempts = append(e.Attempts, t.summary())
 	}

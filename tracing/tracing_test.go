@@ -42,3 +42,25 @@ func TestSpansShowEachAttemptAndTheBudgetLeft(t *testing.T) {
 		}
 	})
 }
+
+func TestSpansHaveTheStandardRPCAttributes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		recorder, network := tracetest.NewSpanRecorder(), fakenode.NewNetwork(t, 1)
+		hook := tracing.Hook(trace.NewTracerProvider(trace.WithSpanProcessor(recorder)))
+		network.Nodes[0].On("eth_call", fakenode.Error(3, "execution reverted"))
+		client, err := provider.Dial(t.Context(), network.URLs(), provider.WithDialer(network.Dial), provider.WithHook(hook))
+		expect.OK(t, err)
+		defer client.Close()
+		// At an old block, so that the kind of the call is not just its method.
+		expect.Says(t, client.CallContext(t.Context(), nil, "eth_call", struct{}{}, "0x1"), "execution reverted")
+
+		expect.Equal(t, "spans of a call and its attempt", len(recorder.Ended()), 2)
+		for _, span := range recorder.Ended() {
+			set := attribute.NewSet(span.Attributes()...)
+			for key, want := range map[attribute.Key]string{"rpc.system.name": "jsonrpc", "rpc.method": "eth_call", "rpc.status_code": "3", "error.type": "answer"} {
+				got, _ := set.Value(key)
+				expect.Equal(t, fmt.Sprintf("%s of the span %q", key, span.Name()), got.AsString(), want)
+			}
+		}
+	})
+}

@@ -87,8 +87,11 @@ func drive(ctx context.Context, c backend, j job, started func()) []call {
 			calls[i].Start = time.Since(start)
 			if tx := new(types.Transaction); j.Writes == nil {
 				balance, err = c.BalanceAt(ctx, common.BigToAddress(big.NewInt(int64(i+1))), nil)
-			} else if err = tx.UnmarshalBinary(j.Writes[i]); err == nil {
-				err = c.SendTransaction(ctx, tx)
+			} else {
+				err = tx.UnmarshalBinary(j.Writes[i])
+				if err == nil {
+					err = c.SendTransaction(ctx, tx)
+				}
 			}
 			calls[i].End, calls[i].OK, calls[i].Balance = time.Since(start), err == nil, (*hexutil.Big)(balance)
 		})
@@ -118,11 +121,13 @@ func installViem(ctx context.Context) (client, error) {
 		cmd := exec.CommandContext(ctx, "node", script)
 		cmd.Stdin, cmd.Stderr = bytes.NewReader(input), os.Stderr
 		pipe, err := cmd.StdoutPipe()
-		if err = errors.Join(err, cmd.Start()); err != nil {
+		err = errors.Join(err, cmd.Start())
+		if err != nil {
 			return nil, err
 		}
 		out := bufio.NewReader(pipe)
-		if _, err = out.ReadString('\n'); err == nil {
+		_, err = out.ReadString('\n')
+		if err == nil {
 			started()
 			err = json.NewDecoder(out).Decode(&calls)
 		}

@@ -53,7 +53,8 @@ func (s setup) table(ctx context.Context, rows []scenario, rounds int, seed uint
 		fmt.Fprintln(os.Stderr, "measuring", names[c])
 		// Rows run side by side, as far as the machine's own jitter stays small beside the latency.
 		var group errgroup.Group
-		if group.SetLimit(max(int(s.latency/(4*time.Millisecond)), 1)); names[c] == viemVersion {
+		group.SetLimit(max(int(s.latency/(4*time.Millisecond)), 1))
+		if names[c] == viemVersion {
 			group.SetLimit(1) // Node processes would slow each other
 		}
 		for r, sc := range rows {

@@ -73,7 +73,8 @@ func (st *stage) open(sc scenario) error {
 			offset = 1e6
 		}
 		front, err := providertest.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if node.Head.Store(st.head() + offset); st.frozen[i].Load() != 0 {
+			node.Head.Store(st.head() + offset)
+			if st.frozen[i].Load() != 0 {
 				node.Head.Store(st.frozen[i].Load())
 			}
 			node.ServeHTTP(w, r)
@@ -152,7 +153,8 @@ func (s setup) run(ctx context.Context, c client, sc scenario, seed uint64, sum 
 			}
 		})
 	})
-	if script.Wait(); err != nil {
+	script.Wait()
+	if err != nil {
 		return err
 	}
 

@@ -110,7 +110,8 @@ func startServer() (at addresses, stop func(), err error) {
 		_ = in.Close()
 		_ = server.Wait()
 	}
-	if err = json.NewDecoder(out).Decode(&at); err != nil {
+	err = json.NewDecoder(out).Decode(&at)
+	if err != nil {
 		stop()
 	}
 	return at, stop, err

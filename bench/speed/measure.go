@@ -27,11 +27,13 @@ func (r row) measure(urls []string) (theirs, ours cost, ratio float64, err error
 	)
 	for i, dial := range []func(context.Context, []string) (*side, func(), error){dialEthclient, dialOurs} {
 		var stop func()
-		if sides[i], stop, err = dial(ctx, urls); err != nil {
+		sides[i], stop, err = dial(ctx, urls)
+		if err != nil {
 			return theirs, ours, 0, err
 		}
 		defer stop()
-		if _, err = r.turn(ctx, sides[i]); err != nil { // to warm up
+		_, err = r.turn(ctx, sides[i])
+		if err != nil { // to warm up
 			return theirs, ours, 0, err
 		}
 	}

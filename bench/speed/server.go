@@ -157,7 +157,8 @@ func zipped(m *memory) http.HandlerFunc {
 	rest := compress(m.logs.after, []byte("}"))
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if r.Body = io.NopCloser(bytes.NewReader(body)); !bytes.Contains(body, []byte("eth_getLogs")) {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if !bytes.Contains(body, []byte("eth_getLogs")) {
 			m.ServeHTTP(w, r)
 			return
 		}

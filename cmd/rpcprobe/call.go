@@ -114,7 +114,8 @@ func showEvent(_ context.Context, e rotation.Event) {
 	var line string
 	switch e.Type {
 	case rotation.Attempted:
-		if line = fmt.Sprintf("attempt %d of %d: %s %s in %s", e.Attempt, e.Budget, e.Endpoint, e.Class, render.Duration(e.Took)); e.Hedge {
+		line = fmt.Sprintf("attempt %d of %d: %s %s in %s", e.Attempt, e.Budget, e.Endpoint, e.Class, render.Duration(e.Took))
+		if e.Hedge {
 			line += ", as a hedge"
 		}
 	case rotation.StateChanged:

@@ -41,7 +41,8 @@ func outboxAction(_ context.Context, cmd *cli.Command) error {
 			return exit(probe.StatusUnusable)
 		}
 		entry := render.EntryOf(e)
-		if report.States[e.State]++; entry.Stuck {
+		report.States[e.State]++
+		if entry.Stuck {
 			report.Stuck++
 		}
 		if entry.Stuck || report.States[e.State] <= shownOfEach || cmd.Bool("all") || cmd.Bool("json") {

@@ -37,11 +37,13 @@ func probeAction(ctx context.Context, cmd *cli.Command) error {
 	opts := probe.Options{Timeout: cmd.Duration("timeout"), Samples: samples, MinHealthy: cmd.Int("min-healthy")}
 	reports, bar := make([]probe.Report, len(chains)), progress{steps: make([][2]int, len(chains))}
 	eachList(chains, func(i int, list *probe.List) {
-		if reports[i] = list.Probe(ctx, opts); cmd.Bool("deep") {
+		reports[i] = list.Probe(ctx, opts)
+		if cmd.Bool("deep") {
 			list.Deepen(ctx, &reports[i], opts.Timeout, func(done, total int) { bar.show(i, done, total) })
 		}
 	})
-	if bar.clear(); ctx.Err() != nil {
+	bar.clear()
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 
@@ -78,7 +80,8 @@ func (p *progress) show(chain, done, total int) {
 	for _, s := range p.steps {
 		done, total = done+s[0], total+s[1]
 	}
-	if p.shown = isTerminal(os.Stderr); p.shown {
+	p.shown = isTerminal(os.Stderr)
+	if p.shown {
 		fmt.Fprintf(os.Stderr, "\rlearning what each endpoint serves: %d of %d", done, total)
 	}
 }

@@ -58,7 +58,8 @@ func (d *Dialect) Classify(f Failure) Judgment {
 	code := 0
 	switch {
 	case f.Error != nil:
-		if code, said = f.Error.Code, clip(f.Error.Message); !f.Error.Binary() {
+		code, said = f.Error.Code, clip(f.Error.Message)
+		if !f.Error.Binary() {
 			said += " " + clip(string(f.Error.Data))
 		}
 	case f.Status/100 != 3 && !isPage(f.Body):

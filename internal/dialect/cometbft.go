@@ -67,7 +67,8 @@ var CometBFT = &Dialect{
 	},
 	Find: func(id string) []Query[bool] {
 		hash, err := hex.DecodeString(strings.TrimPrefix(id, "0x"))
-		if id = fmt.Sprintf("%X", hash); err != nil || len(hash) != sha256.Size {
+		id = fmt.Sprintf("%X", hash)
+		if err != nil || len(hash) != sha256.Size {
 			return nil
 		}
 		// The first knows only what is in a block, and the second shows only the start of the pool.

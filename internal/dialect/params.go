@@ -85,7 +85,8 @@ func (m *Method) Ends(params []byte) (from, to Target) {
 
 func targetOf(param []byte) Target {
 	if len(param) > 0 && param[0] == '{' {
-		if param = jsonrpc.Field(param, "blockNumber"); param == nil {
+		param = jsonrpc.Field(param, "blockNumber")
+		if param == nil {
 			return Target{At: AtOther}
 		}
 	}

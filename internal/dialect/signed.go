@@ -74,10 +74,12 @@ func Adopt(given *types.Transaction) (tx *types.Transaction, from common.Address
 	}
 	tx = new(types.Transaction)
 	raw, err := given.MarshalBinary()
-	if err = cmp.Or(err, tx.UnmarshalBinary(raw)); err != nil {
+	err = cmp.Or(err, tx.UnmarshalBinary(raw))
+	if err != nil {
 		return nil, from, fmt.Errorf("the transaction cannot be encoded: %w", err)
 	}
-	if from, err = Sender(tx); err != nil {
+	from, err = Sender(tx)
+	if err != nil {
 		return nil, from, fmt.Errorf("the transaction has no valid signature: %w", err)
 	}
 	return tx, from, nil

@@ -25,7 +25,8 @@ func Domain(u *url.URL) string {
 		keep = strings.Count(suffix, ".") + 2
 	}
 	// Outside the public DNS, even the last labels can be a key.
-	if labels = labels[max(len(labels)-keep, 0):]; len(labels[0]) >= 20 {
+	labels = labels[max(len(labels)-keep, 0):]
+	if len(labels[0]) >= 20 {
 		labels[0] = "*"
 	}
 	return text.Clean(strings.Join(labels, "."), 80)

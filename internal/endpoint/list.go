@@ -36,7 +36,8 @@ func ParseList(list string) ([]*url.URL, error) {
 			if strings.HasPrefix(word, "#") || strings.HasPrefix(word, "//") {
 				break
 			}
-			if word = unwrap(word); word == "" || word == "-" {
+			word = unwrap(word)
+			if word == "" || word == "-" {
 				continue
 			}
 			entry++
@@ -74,7 +75,8 @@ func unwrap(word string) string {
 // about the URL, and quotes none of it: url.Parse's own errors quote it all.
 func Parse(raw string) (*url.URL, error) {
 	scheme, _, ok := strings.Cut(raw, "://")
-	switch scheme = strings.ToLower(scheme); {
+	scheme = strings.ToLower(scheme)
+	switch {
 	case !utf8.ValidString(raw) || strings.ContainsFunc(raw, unicode.IsControl):
 		return nil, errors.New("holds control characters, or is not UTF-8 text")
 	case strings.Contains(raw, "${") || strings.Contains(raw, "/$"):

@@ -55,7 +55,8 @@ func NewRedactor(u *url.URL, header http.Header) *Redactor {
 func pattern(secrets []string) *regexp.Regexp {
 	var forms []string
 	for _, s := range secrets {
-		if s = strings.ToValidUTF8(strings.Trim(s, "/"), ""); s != "" && !plainWord.MatchString(s) {
+		s = strings.ToValidUTF8(strings.Trim(s, "/"), "")
+		if s != "" && !plainWord.MatchString(s) {
 			forms = append(forms, s, url.QueryEscape(s), url.PathEscape(s), strings.ReplaceAll(s, "/", `\/`))
 		}
 	}

@@ -38,7 +38,8 @@ type Call struct {
 
 // ParseCalls reads a request body, which is one call or a batch.
 func ParseCalls(body []byte) (calls []Call, batch bool, err error) {
-	if batch = jsontext.Value(body).Kind() == '['; batch {
+	batch = jsontext.Value(body).Kind() == '['
+	if batch {
 		err = json.Unmarshal(body, &calls, Lenient)
 	} else {
 		calls = make([]Call, 1)
@@ -88,7 +89,8 @@ func EditParam(params []byte, i int, edit func(jsontext.Value) (jsontext.Value, 
 	for len(list) <= i {
 		list = append(list, jsontext.Value("null"))
 	}
-	if list[i], err = edit(list[i]); err != nil {
+	list[i], err = edit(list[i])
+	if err != nil {
 		return nil, err
 	}
 	return json.Marshal(list, Lenient)

@@ -27,7 +27,7 @@ type HTTP struct {
 	request   *http.Request // the template; never changed
 	transport atomic.Pointer[http.Transport]
 	conns     *conns
-	spares    spares
+	writePool writePool
 }
 
 // NewHTTP connects to nothing until it is used.
@@ -57,7 +57,7 @@ func NewHTTP(cfg Config) (*HTTP, error) {
 
 // Close implements Transport.
 func (h *HTTP) Close() {
-	h.spares.close()
+	h.writePool.close()
 	h.conns.close()
 	h.transport.Load().CloseIdleConnections()
 }
@@ -80,9 +80,9 @@ func (h *HTTP) Exchange(ctx context.Context, r Request) (Response, rotation.Verd
 	return h.read(ctx, r)
 }
 
-// read uses a pooled connection.
+// read uses a connection of net/http's pool.
 func (h *HTTP) read(ctx context.Context, r Request) (Response, rotation.Verdict) {
-	resp, c, err := h.pooled(ctx, func(ctx context.Context) *http.Request {
+	resp, c, err := h.roundTripPooled(ctx, func(ctx context.Context) *http.Request {
 		return h.newRequest(ctx, io.NopCloser(bytes.NewReader(r.Body)), len(r.Body))
 	})
 	if c == nil {
@@ -91,17 +91,17 @@ func (h *HTTP) read(ctx context.Context, r Request) (Response, rotation.Verdict)
 	return h.receive(ctx, c, resp, err, r)
 }
 
-// pooled makes a round trip, and returns the connection that it used, if it got one.
-func (h *HTTP) pooled(ctx context.Context, request func(context.Context) *http.Request) (*http.Response, *conn, error) {
+// roundTripPooled makes a round trip, and returns the connection that it used, if it got one.
+func (h *HTTP) roundTripPooled(ctx context.Context, request func(context.Context) *http.Request) (*http.Response, *conn, error) {
 	var got struct {
 		trace httptrace.ClientTrace
 		conn  atomic.Pointer[conn]
-		heard atomic.Uint64
+		reads atomic.Uint64 // the connection's count when the request got it
 	}
 	got.trace.GotConn = func(info httptrace.GotConnInfo) {
 		c := underlying(info.Conn)
 		c.idle.Store(false)
-		got.heard.Store(c.reads.Load())
+		got.reads.Store(c.reads.Load())
 		got.conn.Store(c)
 	}
 	transport, start := h.transport.Load(), time.Now()
@@ -109,28 +109,31 @@ func (h *HTTP) pooled(ctx context.Context, request func(context.Context) *http.R
 	c := got.conn.Load()
 	// HTTP/2 would go on using a connection that has gone silent. A new pool
 	// leaves that one to the calls still on it, which may only be slow.
-	if err != nil && ctx.Err() != nil && c != nil && c.reads.Load() == got.heard.Load() && time.Since(start) >= h.cfg.ConnectTimeout &&
-		h.transport.CompareAndSwap(transport, transport.Clone()) {
-		transport.CloseIdleConnections()
+	timedOut := err != nil && ctx.Err() != nil && time.Since(start) >= h.cfg.ConnectTimeout
+	if timedOut && c != nil && c.reads.Load() == got.reads.Load() {
+		replaced := h.transport.CompareAndSwap(transport, transport.Clone())
+		if replaced {
+			transport.CloseIdleConnections()
+		}
 	}
 	return resp, c, err
 }
 
-// write uses a line, and a body that can prove that it never left.
+// write uses a connection of its own, and a body that can prove that it never left.
 func (h *HTTP) write(ctx context.Context, r Request) (Response, rotation.Verdict) {
-	line, err := h.line(ctx)
+	w, err := h.takeWriteConn(ctx)
 	if err != nil {
 		return Response{}, h.conns.connectFailure(ctx, err)
 	}
-	sealable := newSealable(r.Body)
-	resp, err := line.client.RoundTrip(h.newRequest(ctx, sealable, len(r.Body)))
-	reply, v := h.receive(ctx, line.conn, resp, err, r)
+	body := newSealableBody(r.Body)
+	resp, err := w.client.RoundTrip(h.newRequest(ctx, body, len(r.Body)))
+	reply, v := h.receive(ctx, w.conn, resp, err, r)
 	if v.Class == rotation.OK {
-		h.spares.put(line)
+		h.writePool.put(w)
 		return reply, v
 	}
-	v.NotSent = sealable.seal()
-	line.close()
+	v.NotSent = body.seal()
+	w.close()
 	return reply, v
 }
 

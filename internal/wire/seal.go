@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 )
 
+// The states of a sealableBody. It leaves untouched once, and for good.
 const (
 	untouched int32 = iota
 	opened
@@ -14,21 +15,21 @@ const (
 
 var errSealed = errors.New("the request was withdrawn")
 
-// sealable is a request body that can prove it never left. The transport's
+// sealableBody is a request body that can prove it never left. The transport's
 // first Read and the caller's seal race for one atomic state, so the answer
 // holds even while the transport's goroutines are still running.
-type sealable struct {
+type sealableBody struct {
 	state atomic.Int32
 	data  bytes.Reader // not embedded: its WriteTo would get around Read
 }
 
-func newSealable(data []byte) *sealable {
-	b := new(sealable)
+func newSealableBody(data []byte) *sealableBody {
+	b := new(sealableBody)
 	b.data.Reset(data)
 	return b
 }
 
-func (b *sealable) Read(p []byte) (int, error) {
+func (b *sealableBody) Read(p []byte) (int, error) {
 	if !b.open() {
 		return 0, errSealed
 	}
@@ -36,12 +37,12 @@ func (b *sealable) Read(p []byte) (int, error) {
 }
 
 // open reports whether bytes may leave, in which case the body can no longer be sealed.
-func (b *sealable) open() bool {
+func (b *sealableBody) open() bool {
 	b.state.CompareAndSwap(untouched, opened)
 	return b.state.Load() == opened
 }
 
-func (b *sealable) Close() error { return nil }
+func (b *sealableBody) Close() error { return nil }
 
 // seal reports whether no byte has been read, in which case none ever will be.
-func (b *sealable) seal() bool { return b.state.CompareAndSwap(untouched, sealed) }
+func (b *sealableBody) seal() bool { return b.state.CompareAndSwap(untouched, sealed) }

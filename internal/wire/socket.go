@@ -22,8 +22,8 @@ type Socket struct {
 	dialer websocket.Dialer
 	notify func([]byte)
 
-	mu   sync.Mutex
-	link *link
+	mu      sync.Mutex
+	session *session
 }
 
 // NewSocket connects to nothing until it is used. Notify, if set, gets each notification, and must not block.
@@ -44,74 +44,74 @@ func (s *Socket) Close() { s.conns.close() }
 func (s *Socket) Broken() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.link.broken
+	return s.session.broken
 }
 
 // current returns the connection that is open or opening, or begins one.
-func (s *Socket) current() *link {
+func (s *Socket) current() *session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.link == nil || s.link.ended() {
-		s.link = newLink()
-		go s.run(s.link)
+	if s.session == nil || s.session.ended() {
+		s.session = newSession()
+		go s.run(s.session)
 	}
-	return s.link
+	return s.session
 }
 
-func (s *Socket) run(l *link) {
+func (s *Socket) run(ws *session) {
 	target := *s.cfg.URL
 	target.User = nil
 	conn, resp, err := s.dialer.DialContext(s.conns.ctx, target.String(), s.cfg.header()) //nolint:bodyclose // it is in memory
 	if errors.Is(err, websocket.ErrBadHandshake) {
 		body, _ := io.ReadAll(resp.Body)
-		l.refusal = &Response{Status: resp.StatusCode, RetryAfter: RetryAfter(resp.Header), Body: body, NotSent: true}
+		ws.refusal = &Response{Status: resp.StatusCode, RetryAfter: RetryAfter(resp.Header), Body: body, NotSent: true}
 	}
 	if err == nil {
 		conn.SetReadLimit(s.cfg.MaxReply)
-		err = l.serve(conn, s.notify)
+		err = ws.serve(conn, s.notify)
 		s.conns.disconnects.Add(1)
 	}
-	l.end(err)
+	ws.end(err)
 }
 
 // Exchange implements Transport. A request counts as sent once its frame begins.
 func (s *Socket) Exchange(ctx context.Context, r Request) (Response, rotation.Verdict) {
-	l := s.current()
+	ws := s.current()
 	select {
-	case <-l.open:
+	case <-ws.open:
 	case <-ctx.Done():
 		return Response{}, s.conns.connectFailure(ctx, ctx.Err())
-	case <-l.broken:
-		if l.refusal != nil {
-			return *l.refusal, rotation.Verdict{Class: rotation.OK}
+	case <-ws.broken:
+		if ws.refusal != nil {
+			return *ws.refusal, rotation.Verdict{Class: rotation.OK}
 		}
-		return Response{}, s.conns.connectFailure(ctx, l.err)
+		return Response{}, s.conns.connectFailure(ctx, ws.err)
 	}
 	// A write on a socket that has died unnoticed would count as sent, though it never arrived.
-	if r.Once && l.silence() > justUsed && !l.alive(ctx, s.cfg.ConnectTimeout) {
+	if r.Once && ws.silence() > maxWriteIdle && !ws.ping(ctx, s.cfg.ConnectTimeout) {
 		v := s.conns.exchangeFailure(ctx, rotation.Reset, errNoReply)
 		v.NotSent = true
 		return Response{}, v
 	}
 	start := time.Now()
-	c := l.begin(r)
-	reply, ok := l.await(ctx, c)
-	unsent, alone := l.leave(c)
+	c := ws.begin(r)
+	reply, ok := ws.await(ctx, c)
+	unsent, alone := ws.finish(c)
 	limit := cmp.Or(r.MaxReply, s.cfg.MaxReply)
 	var v rotation.Verdict
 	switch {
 	case ok && int64(len(reply.Body)) <= limit:
 		reply.Status = http.StatusOK
 		return reply, rotation.Verdict{Class: rotation.OK}
-	case ok, ctx.Err() == nil && errors.Is(l.err, websocket.ErrReadLimit) && alone:
+	case ok, ctx.Err() == nil && errors.Is(ws.err, websocket.ErrReadLimit) && alone:
 		return Response{}, overLimit(limit)
 	case ctx.Err() == nil:
-		v = s.conns.exchangeFailure(ctx, rotation.Reset, l.err)
+		v = s.conns.exchangeFailure(ctx, rotation.Reset, ws.err)
 	default:
 		v = s.conns.exchangeFailure(ctx, rotation.Timeout, nil)
 		// The other calls on it may only be slow, which a ping tells.
-		if waited := time.Since(start); waited >= s.cfg.ConnectTimeout && l.silence() >= waited {
-			go l.alive(s.conns.ctx, s.cfg.ConnectTimeout)
+		if waited := time.Since(start); waited >= s.cfg.ConnectTimeout && ws.silence() >= waited {
+			go ws.ping(s.conns.ctx, s.cfg.ConnectTimeout)
 		}
 	}
 	v.NotSent = unsent

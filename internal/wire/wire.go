@@ -18,7 +18,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
-// Transport is the way to one endpoint.
+// Transport carries exchanges to one endpoint.
 type Transport interface {
 	// Exchange's verdict is OK if a whole reply came, whatever it says.
 	Exchange(context.Context, Request) (Response, rotation.Verdict)
@@ -37,7 +37,7 @@ func New(cfg Config) (Transport, error) {
 	return NewHTTP(cfg)
 }
 
-// Config describes the way to one endpoint.
+// Config says how to reach one endpoint.
 type Config struct {
 	URL            *url.URL
 	Header         http.Header
@@ -64,9 +64,9 @@ type Response struct {
 	Status     int
 	RetryAfter time.Duration
 	Body       []byte
-	// NotSent says that it refuses a WebSocket, so that the request never left.
+	// NotSent marks the response to a WebSocket handshake that was refused. The request itself never left.
 	NotSent bool
-	// Ambiguous says that it came on a WebSocket with no id, and may be for another request.
+	// Ambiguous marks an error that came on a WebSocket with no id, and may be for another request.
 	Ambiguous bool
 }
 

@@ -84,7 +84,8 @@ func newTransport(urls string, cfg Config) (*Transport, error) {
 		if err != nil || !slices.ContainsFunc(list, func(listed *url.URL) bool { return listed.String() == u.String() }) {
 			return nil, errors.New("a key of Headers is not a URL of the list")
 		}
-		if headers[u.String()], err = endpoint.Header(header); err != nil {
+		headers[u.String()], err = endpoint.Header(header)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -96,7 +97,8 @@ func newTransport(urls string, cfg Config) (*Transport, error) {
 		if endpoint.IsWebSocket(u) {
 			return nil, fmt.Errorf("%s is not an http:// or https:// URL", b.name)
 		}
-		if b.wire, err = wire.NewHTTP(wire.Config{URL: u, Header: header, TLS: cfg.TLS, Dial: cfg.Dial, ConnectTimeout: cfg.ConnectTimeout, Redactor: b.redactor}); err != nil {
+		b.wire, err = wire.NewHTTP(wire.Config{URL: u, Header: header, TLS: cfg.TLS, Dial: cfg.Dial, ConnectTimeout: cfg.ConnectTimeout, Redactor: b.redactor})
+		if err != nil {
 			return nil, err
 		}
 		t.bases = append(t.bases, b)

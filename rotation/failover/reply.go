@@ -76,7 +76,8 @@ func (tr *trip) judge(b *base, asked *url.URL, resp *http.Response) (v rotation.
 		if err != nil {
 			return rotation.Verdict{Class: rotation.Server, Err: err}, false
 		}
-		if flaw = tr.cfg.Check(resp, start); flaw != nil {
+		flaw = tr.cfg.Check(resp, start)
+		if flaw != nil {
 			return rotation.Verdict{Class: rotation.Server, Err: &ReplyError{b.name, resp.StatusCode, b.preview(start), flaw}}, false
 		}
 	}

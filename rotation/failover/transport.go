@@ -130,7 +130,8 @@ func (tr *trip) attempt(ctx context.Context, b *base) (*http.Response, rotation.
 	streaming, cancel := context.WithCancel(tr.req.Context())
 	detach := context.AfterFunc(ctx, cancel)
 	out := tr.req.Clone(streaming)
-	if out.URL = b.join(tr.req.URL); out.Header == nil {
+	out.URL = b.join(tr.req.URL)
+	if out.Header == nil {
 		out.Header = http.Header{}
 	}
 	// The pool may repeat a request by itself, if a connection turns out to be closed.
@@ -139,7 +140,8 @@ func (tr *trip) attempt(ctx context.Context, b *base) (*http.Response, rotation.
 		resp.Body = &body{ReadCloser: resp.Body, caller: tr.req.Context(), cancel: cancel, patience: tr.cfg.AttemptTimeout}
 		resp.Request = tr.req
 		var usable bool
-		if v, usable = tr.judge(b, out.URL, resp); !detach() {
+		v, usable = tr.judge(b, out.URL, resp)
+		if !detach() {
 			v, usable = rotation.Verdict{Class: rotation.Timeout, Err: errNoReply}, false
 		}
 		if !usable {
@@ -149,12 +151,14 @@ func (tr *trip) attempt(ctx context.Context, b *base) (*http.Response, rotation.
 	}
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
-	if tr.sent = tr.sent || !v.NotSent; resp != nil {
+	tr.sent = tr.sent || !v.NotSent
+	if resp != nil {
 		tr.replies = append(tr.replies, resp)
 		return resp, v
 	}
 	detach()
-	if cancel(); tr.mode == rotation.Once && !v.NotSent {
+	cancel()
+	if tr.mode == rotation.Once && !v.NotSent {
 		v.Err = &classed{v.Err, v.Class}
 	}
 	return nil, v
@@ -178,7 +182,8 @@ func (t *Transport) probe(ctx context.Context, b *base) rotation.Verdict {
 		return v
 	}
 	defer resp.Body.Close()
-	if v = b.verdict(resp); v.Class.Final() || v.Class.Tentative() || resp.StatusCode == http.StatusNotImplemented || slices.Contains(t.cfg.Answers, resp.StatusCode) {
+	v = b.verdict(resp)
+	if v.Class.Final() || v.Class.Tentative() || resp.StatusCode == http.StatusNotImplemented || slices.Contains(t.cfg.Answers, resp.StatusCode) {
 		return rotation.Verdict{Class: rotation.OK}
 	}
 	return v

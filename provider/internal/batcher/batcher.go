@@ -1,5 +1,8 @@
 // Package batcher joins requests that are made at the same moment. It never
 // retries, and a request waits only for goroutines that are ready to run.
+//
+// The caller who opens a batch leads it: it waits briefly for others to join,
+// closes the batch, and starts the goroutine that sends it.
 package batcher
 
 import (
@@ -13,146 +16,164 @@ import (
 // maxHold bounds how long a batch goes on growing.
 const maxHold = 500 * time.Microsecond
 
-const answered = -1
-
 // Batcher joins requests of type Q into batches, whose answers are of type A.
 type Batcher[Q, A any] struct {
 	// Send returns an answer for each request. It must return soon after its context ends.
 	Send func(context.Context, []Q) []A
-	// Sizes gives the most requests that a batch is known to be able to hold, and
-	// the most worth trying. Only one batch at a time is larger than known.
-	Sizes func() (known, worth int)
+	// Sizes gives the most requests that a batch is proven to hold, and the most
+	// worth trying. A batch that is larger than proven is a trial, and only one runs at a time.
+	Sizes func() (proven, worthTrying int)
 
-	active atomic.Int64 // callers in Do
-	// woken counts those whose answers have come, and who have yet to run. Most will ask again.
-	woken  atomic.Int64
-	mu     sync.Mutex
-	open   *batch[Q, A]
-	trying atomic.Bool
+	callers atomic.Int64 // in Do
+	// waking counts the callers whose answers have come, and who have yet to run.
+	// Most will make another request at once, so an open batch waits for them.
+	waking  atomic.Int64
+	inTrial atomic.Bool
+
+	mu   sync.Mutex
+	open *batch[Q, A] // the one that new requests join, if any
 }
 
 type batch[Q, A any] struct {
-	requests    []Q // guarded by Batcher.mu until the batch is closed
-	size, known int
-	waiting     atomic.Int64    // callers; negative once answered
-	ctx         context.Context // ends when nobody is waiting
-	cancel      context.CancelFunc
-	ready       chan struct{} // tells the first caller that no more are expected
-	done        chan struct{}
-	answers     []A
+	requests         []Q // guarded by Batcher.mu until the batch is closed
+	capacity, proven int
+	// waiting counts the callers who want an answer. It is negative once the answers have come.
+	waiting atomic.Int64
+	ctx     context.Context // ends when nobody is waiting
+	cancel  context.CancelFunc
+	ready   chan struct{} // tells the leader that no more requests are expected
+	done    chan struct{} // closed once answers is set
+	answers []A
 }
 
 // Do returns the request's answer, or false if ctx ends first. That leaves the rest of its batch alone.
 func (b *Batcher[Q, A]) Do(ctx context.Context, request Q) (answer A, ok bool) {
-	alone := b.active.Add(1) == 1
-	defer b.active.Add(-1)
+	callers := b.callers.Add(1)
+	defer b.callers.Add(-1)
 	var (
-		own   *batch[Q, A]
-		place int
+		joined *batch[Q, A]
+		index  int
 	)
-	if !alone {
-		own, place = b.join(request)
+	if callers > 1 {
+		joined, index = b.join(request)
 	}
-	if own == nil {
+	if joined == nil {
 		return b.Send(ctx, []Q{request})[0], true
 	}
-	if place == 0 {
-		b.fill(own)
-		trial := len(own.requests) > own.known
-		if own.size > own.known && !trial {
-			b.trying.Store(false)
+	if index == 0 {
+		b.fill(joined)
+		if len(joined.requests) == 1 {
+			joined.cancel()
+			return b.Send(ctx, joined.requests)[0], true
 		}
-		if len(own.requests) == 1 {
-			own.cancel()
-			return b.Send(ctx, own.requests)[0], true
-		}
-		go func() {
-			defer own.cancel()
-			own.answers = b.Send(own.ctx, own.requests)
-			if trial {
-				b.trying.Store(false)
-			}
-			b.woken.Add(own.waiting.Swap(answered))
-			close(own.done)
-		}()
+		go b.send(joined)
 	}
+	defer b.leave(joined)
 	select {
-	case <-own.done:
-		answer, ok = own.answers[place], true
+	case <-joined.done:
+		return joined.answers[index], true
 	case <-ctx.Done():
+		return answer, false
 	}
-	b.leave(own)
-	return answer, ok
 }
 
-// join returns no batch if the request must go alone.
-func (b *Batcher[Q, A]) join(request Q) (own *batch[Q, A], place int) {
+// join adds a request to the open batch, or opens one. It returns no batch if the request must go alone.
+func (b *Batcher[Q, A]) join(request Q) (joined *batch[Q, A], index int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.open == nil {
-		known, size := b.Sizes()
-		if known = max(min(known, size), 1); size > known && b.trying.Swap(true) {
-			size = known
-		}
-		if size < 2 {
-			return nil, 0
-		}
-		b.open = &batch[Q, A]{
-			requests: make([]Q, 0, min(size, int(b.active.Load()))), size: size, known: known, ready: make(chan struct{}, 1), done: make(chan struct{}),
-		}
-		b.open.ctx, b.open.cancel = context.WithCancel(context.Background())
+		b.open = b.newBatch()
 	}
-	own = b.open
-	own.waiting.Add(1)
-	if own.requests = append(own.requests, request); len(own.requests) >= own.size {
+	joined = b.open
+	if joined == nil {
+		return nil, 0
+	}
+	joined.waiting.Add(1)
+	joined.requests = append(joined.requests, request)
+	if len(joined.requests) >= joined.capacity {
 		b.open = nil
-		own.hurry()
+		joined.wakeLeader()
 	}
-	return own, len(own.requests) - 1
+	return joined, len(joined.requests) - 1
+}
+
+// newBatch returns nil if no batch may hold two requests now.
+func (b *Batcher[Q, A]) newBatch() *batch[Q, A] {
+	proven, capacity := b.Sizes()
+	proven = max(min(proven, capacity), 1)
+	if capacity > proven && !b.inTrial.CompareAndSwap(false, true) {
+		capacity = proven
+	}
+	if capacity < 2 {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	return &batch[Q, A]{capacity: capacity, proven: proven, ctx: ctx, cancel: cancel, ready: make(chan struct{}, 1), done: make(chan struct{})}
 }
 
 // fill waits for as long as more requests are on their way, and then closes the batch.
-func (b *Batcher[Q, A]) fill(own *batch[Q, A]) {
-	limit := time.Now().Add(maxHold)
-	if b.woken.Load() > 0 {
+func (b *Batcher[Q, A]) fill(led *batch[Q, A]) {
+	deadline := time.Now().Add(maxHold)
+	if b.waking.Load() > 0 {
 		timer := time.NewTimer(maxHold)
 		select {
-		case <-own.ready:
+		case <-led.ready:
 		case <-timer.C:
 		}
 		timer.Stop()
 	}
-	for had := 0; b.growing(own, &had, limit); {
+	// Let the goroutines that are ready run, until a turn of theirs adds no request.
+	for size, open := b.closeIfStill(led, 0, deadline); open; size, open = b.closeIfStill(led, size, deadline) {
 		runtime.Gosched()
 	}
+	if led.capacity > led.proven && !led.isTrial() { // it claimed the trial, and did not grow enough to be one
+		b.inTrial.Store(false)
+	}
 }
 
-func (b *Batcher[Q, A]) growing(own *batch[Q, A], had *int, limit time.Time) bool {
+// closeIfStill closes the batch if it still has the given size, or if the deadline has passed.
+func (b *Batcher[Q, A]) closeIfStill(led *batch[Q, A], size int, deadline time.Time) (newSize int, open bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.open == own && (len(own.requests) == *had || time.Now().After(limit)) {
+	if b.open == led && (len(led.requests) == size || time.Now().After(deadline)) {
 		b.open = nil
 	}
-	*had = len(own.requests)
-	return b.open == own
+	return len(led.requests), b.open == led
 }
 
-func (own *batch[Q, A]) hurry() {
-	select {
-	case own.ready <- struct{}{}:
-	default:
+func (b *Batcher[Q, A]) send(closed *batch[Q, A]) {
+	defer closed.cancel()
+	closed.answers = b.Send(closed.ctx, closed.requests)
+	if closed.isTrial() {
+		b.inTrial.Store(false)
 	}
+	b.waking.Add(closed.waiting.Swap(-1))
+	close(closed.done)
 }
 
-// leave cannot end a batch that is still open, as its first caller stays until it is closed.
-func (b *Batcher[Q, A]) leave(own *batch[Q, A]) {
-	if left := own.waiting.Add(-1); left == 0 {
-		own.cancel()
-	} else if left < 0 && b.woken.Add(-1) == 0 {
+// leave cancels a batch that nobody waits for any more. That is never an open one, as its leader stays until it is closed.
+func (b *Batcher[Q, A]) leave(joined *batch[Q, A]) {
+	waiting := joined.waiting.Add(-1)
+	if waiting == 0 {
+		joined.cancel()
+	}
+	if waiting >= 0 {
+		return
+	}
+	if stillWaking := b.waking.Add(-1); stillWaking == 0 {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if b.open != nil {
-			b.open.hurry()
+			b.open.wakeLeader()
 		}
+	}
+}
+
+func (bt *batch[Q, A]) isTrial() bool { return len(bt.requests) > bt.proven }
+
+func (bt *batch[Q, A]) wakeLeader() {
+	select {
+	case bt.ready <- struct{}{}:
+	default:
 	}
 }

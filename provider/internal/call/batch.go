@@ -3,7 +3,6 @@ package call
 import (
 	"slices"
 
-	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 )
@@ -55,16 +54,24 @@ func (b Batch) Pick(indexes []int) Batch {
 	return b
 }
 
-// Kind names the batch in events and errors, and groups it with those that take about as long.
-func (b Batch) Kind() string {
+// Method returns the name of a lone request, fit to be shown, or "batch".
+func (b Batch) Method() string {
 	const maxName = 64
 	switch first := b.Requests[0]; {
-	case !b.Array && first.Method.Access == dialect.Read: // a name from the table needs no cleaning
-		return first.Name
-	case !b.Array:
-		return text.Clean(first.Name, maxName)
-	case len(b.Requests) <= 10:
+	case b.Array:
 		return "batch"
+	case first.IsRead(): // a name from the table needs no cleaning
+		return first.Name
+	default:
+		return text.Clean(first.Name, maxName)
+	}
+}
+
+// Kind names the batch in events and errors, and groups it with those that take about as long.
+func (b Batch) Kind() string {
+	switch {
+	case len(b.Requests) <= 10:
+		return b.Method()
 	case len(b.Requests) <= 100:
 		return "batch of over 10"
 	default:

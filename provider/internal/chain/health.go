@@ -37,7 +37,7 @@ func (h Health) Probe(ctx context.Context, n *node.Node) rotation.Verdict {
 	askedAt := time.Now()
 	head, v := h.askHead(ctx, n)
 	if v.Class == rotation.OK && !n.HidesHead() {
-		h.Heads.Reported(&n.Head, head, askedAt)
+		h.Heads.RecordHead(&n.Head, head, askedAt)
 	}
 	return v
 }

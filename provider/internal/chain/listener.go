@@ -20,6 +20,8 @@ import (
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
+const subscribe = "eth_subscribe"
+
 // Listener subscribes to new heads for the follower, on a WebSocket endpoint if there is one.
 type Listener struct {
 	Pool     *node.Pool
@@ -36,7 +38,7 @@ func (l *Listener) Listen(ctx context.Context, onHead func(*follow.Block) bool) 
 		return
 	}
 	var from *node.Node
-	subscription := rotation.Call[*node.Node]{Kind: "eth_subscribe", Mode: rotation.Repeat, FailFast: true, Rank: l.rank}
+	subscription := rotation.Call[*node.Node]{Kind: subscribe, Method: subscribe, Mode: rotation.Repeat, FailFast: true, Rank: l.rank}
 	socket, err := rotation.Do(ctx, l.Pool.Rotor, subscription, func(ctx context.Context, n *node.Node) (*wire.Socket, rotation.Verdict) {
 		from = n
 		return l.subscribe(ctx, n, onHead)
@@ -66,7 +68,7 @@ func (l *Listener) subscribe(ctx context.Context, n *node.Node, onHead func(*fol
 	if v := l.Identity.Verify(ctx, n); v.Class != rotation.OK {
 		return nil, v
 	}
-	request := call.NewRequest(dialect.Ethereum, "eth_subscribe", []byte(`["newHeads"]`))
+	request := call.NewRequest(dialect.Ethereum, subscribe, []byte(`["newHeads"]`))
 	socket, reply := n.Subscribe(ctx, request, func(message []byte) {
 		b, err := parseBlock(jsonrpc.Field(jsonrpc.Field(message, "params"), "result"))
 		if err != nil {
@@ -74,8 +76,8 @@ func (l *Listener) subscribe(ctx context.Context, n *node.Node, onHead func(*fol
 		}
 		b.Transactions = nil // a notification's list cannot be relied on
 		if onHead(b) {
-			l.Heads.Holds(&n.Head, b.Number)
-			l.Heads.Served(&n.Head, b.Number)
+			l.Heads.RecordHas(&n.Head, b.Number)
+			l.Heads.RecordServed(&n.Head, b.Number)
 		}
 	})
 	// However a node words its refusal, another endpoint should be tried.

@@ -74,11 +74,13 @@ func (f *logFields) read(dec *jsontext.Decoder) error {
 			err = f.Topics.read(dec)
 		default:
 			var raw []byte
-			if raw, err = dec.ReadValue(); err == nil {
+			raw, err = dec.ReadValue()
+			if err == nil {
 				err = into.UnmarshalJSON(raw)
 			}
 		}
-		if seen |= bit; err != nil {
+		seen |= bit
+		if err != nil {
 			return err
 		}
 	}
@@ -89,7 +91,8 @@ func (f *logFields) read(dec *jsontext.Decoder) error {
 type flag bool
 
 func (b *flag) UnmarshalJSON(raw []byte) error {
-	if *b = raw[0] == 't'; raw[0] != 't' && raw[0] != 'f' {
+	*b = raw[0] == 't'
+	if raw[0] != 't' && raw[0] != 'f' {
 		return errRare
 	}
 	return nil
@@ -105,7 +108,8 @@ func (t *topics) read(dec *jsontext.Decoder) error {
 	)
 	err := each(dec, func() error {
 		raw, err := dec.ReadValue()
-		if n++; err != nil || n > len(room) {
+		n++
+		if err != nil || n > len(room) {
 			return errRare
 		}
 		return fill(room[n-1][:], raw)

@@ -116,6 +116,7 @@ func (c *Cursor) Commit(s Step) {
 	c.trail = slices.Delete(c.trail, 0, max(len(c.trail)-Window-1, 0))
 }
 
+// toward finds the step from the cursor's tip to head, or to a block on the way if head is far off.
 func (c *Cursor) toward(ctx context.Context, head *Block) (Step, error) {
 	tip := c.Tip()
 	target, near := head, map[common.Hash]*Block{}
@@ -146,7 +147,8 @@ func (c *Cursor) toward(ctx context.Context, head *Block) (Step, error) {
 		parent := near[b.Parent]
 		if parent == nil {
 			var err error
-			if parent, err = c.byHash(ctx, b.Parent); err != nil {
+			parent, err = c.byHash(ctx, b.Parent)
+			if err != nil {
 				return Step{}, err
 			}
 		}

@@ -18,7 +18,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/provider/internal/background"
 )
 
-// Block is a block by the node's own word.
+// Block is a block with the hash that the node gave it, which on some chains cannot be recomputed.
 type Block struct {
 	Number       uint64
 	Hash, Parent common.Hash
@@ -53,7 +53,7 @@ type Follower struct {
 	listener Listener
 	pace     func() time.Duration // the time between blocks, or 0
 	known    *lru.Cache[common.Hash, *Block]
-	poke     chan struct{}
+	pollNow  chan struct{}
 
 	mu      sync.Mutex
 	cursors int
@@ -64,6 +64,7 @@ type Follower struct {
 	stream  *stream       // nil unless one is open or opening
 }
 
+// stream is one subscription to new heads.
 type stream struct {
 	end      context.CancelCauseFunc
 	heard    uint64 // its highest block; 0 until its first
@@ -79,7 +80,7 @@ func New(group *background.Group, chain Chain, listener Listener, pace func() ti
 		listener: listener,
 		pace:     pace,
 		known:    lru.NewCache[common.Hash, *Block](2 * stride),
-		poke:     make(chan struct{}, 1),
+		pollNow:  make(chan struct{}, 1),
 		moved:    make(chan struct{}),
 	}
 }
@@ -87,7 +88,8 @@ func New(group *background.Group, chain Chain, listener Listener, pace func() ti
 func (f *Follower) join(head *Block) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.cursors++; f.cursors == 1 {
+	f.cursors++
+	if f.cursors == 1 {
 		var ctx context.Context
 		ctx, f.stop = context.WithCancel(f.group.Context())
 		f.head = nil
@@ -102,7 +104,8 @@ func (f *Follower) join(head *Block) {
 func (f *Follower) leave() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.cursors--; f.cursors == 0 {
+	f.cursors--
+	if f.cursors == 0 {
 		f.stop()
 		f.known.Purge()
 	}
@@ -125,7 +128,7 @@ func (f *Follower) newest() (*Block, <-chan struct{}) {
 // refresh asks for a poll now.
 func (f *Follower) refresh() {
 	select {
-	case f.poke <- struct{}{}:
+	case f.pollNow <- struct{}{}:
 	default:
 	}
 }
@@ -138,15 +141,16 @@ func (f *Follower) poll(ctx context.Context) {
 			timer := time.NewTimer(wait)
 			select {
 			case <-timer.C:
-				continue // the stream may have spoken meanwhile
-			case <-f.poke:
+				continue // a notification may have put the poll off
+			case <-f.pollNow:
 			case <-ctx.Done():
 			}
 			timer.Stop()
 		}
 		was, _ := f.newest()
 		b, err := f.chain.Latest(ctx)
-		if polledAt = time.Now(); err == nil {
+		polledAt = time.Now()
+		if err == nil {
 			f.polled(was, b)
 		}
 	}
@@ -221,7 +225,7 @@ func (f *Follower) setStream(old, s *stream) uint64 {
 	return old.heard
 }
 
-// heard takes a notification at its word only if it extends the head. Any other is cause for a poll.
+// heard makes a notified block the head only if its parent is the head. Any other causes a poll.
 func (f *Follower) heard(s *stream, b *Block) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -2,12 +2,13 @@ package heads
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
-// Served records that the caller is getting an answer from s, which has block n.
-func (t *Tracker) Served(s *Source, n uint64) {
-	if n <= t.floor.Load() || s.doubted.Load() {
+// RecordServed records that the caller is getting an answer from s, which has block n.
+func (t *Tracker) RecordServed(s *Source, n uint64) {
+	if n <= t.floor.Load() || s.implausible.Load() {
 		return
 	}
 	t.mu.Lock()
@@ -16,12 +17,12 @@ func (t *Tracker) Served(s *Source, n uint64) {
 	t.advance(n, time.Now())
 }
 
-// Reaches reports whether an answer from block n of s is no step back for a
+// MeetsFloor reports whether an answer from block n of s is no step back for a
 // call that began at the given floor.
 //
 // If the endpoint that set the floor is gone, and another has stayed below it
 // while making new blocks, that other one is the chain, and the floor comes down.
-func (t *Tracker) Reaches(ctx context.Context, s *Source, n, floor uint64) bool {
+func (t *Tracker) MeetsFloor(ctx context.Context, s *Source, n, floor uint64) bool {
 	if n >= min(floor, t.floor.Load()) {
 		return true
 	}
@@ -29,16 +30,14 @@ func (t *Tracker) Reaches(ctx context.Context, s *Source, n, floor uint64) bool 
 	peers := t.peers()
 	t.mu.Lock()
 	now := time.Now()
-	if t.shortSince.IsZero() || t.shortOf != t.floor.Load() {
-		t.shortSince, t.shortOf = now, t.floor.Load()
+	if t.refusingSince.IsZero() || t.refusedFloor != t.floor.Load() {
+		t.refusingSince, t.refusedFloor = now, t.floor.Load()
 	}
-	patient := now.Sub(t.shortSince) < min(max(4*t.Pace(), 5*time.Second), time.Minute)
-	patient = patient || !s.movedAt.After(t.shortSince)
-	for _, peer := range peers {
-		patient = patient || peer.reported >= t.shortOf && !peer.doubted.Load()
-	}
+	tooSoon := now.Sub(t.refusingSince) < min(max(4*t.Pace(), 5*time.Second), time.Minute)
+	standingStill := !s.movedAt.After(t.refusingSince)
+	peerHasFloor := slices.ContainsFunc(peers, func(peer *Source) bool { return peer.reported >= t.refusedFloor && !peer.implausible.Load() })
 	t.mu.Unlock()
-	if patient || t.old(ctx, s) {
+	if tooSoon || standingStill || peerHasFloor || t.isOld(ctx, s) {
 		return false
 	}
 	t.mu.Lock()
@@ -50,14 +49,15 @@ func (t *Tracker) Reaches(ctx context.Context, s *Source, n, floor uint64) bool 
 
 const oldAfter = 2 * time.Minute
 
-// old reports that the newest block of s was made long ago by the clock.
-func (t *Tracker) old(ctx context.Context, s *Source) bool {
+// isOld reports that the newest block of s was made long ago by the clock.
+func (t *Tracker) isOld(ctx context.Context, s *Source) bool {
 	const keep = 10 * time.Second
 	t.mu.Lock()
 	made, fresh := s.blockTime, time.Since(s.timedAt) < keep
 	t.mu.Unlock()
 	if !fresh {
-		if made = s.FetchTime(ctx); ctx.Err() != nil {
+		made = s.FetchTime(ctx)
+		if ctx.Err() != nil {
 			return true
 		}
 		t.mu.Lock()
@@ -67,8 +67,8 @@ func (t *Tracker) old(ctx context.Context, s *Source) bool {
 	return !made.IsZero() && time.Since(made) > oldAfter
 }
 
-// Leaps reports a rise so large that other endpoints should bear it out first.
-func Leaps(from, n uint64) bool {
+// IsLeap reports a rise so large that other endpoints should confirm it first.
+func IsLeap(from, n uint64) bool {
 	return from > 0 && impossible(from, n, 0)
 }
 

@@ -8,11 +8,11 @@ import (
 )
 
 const (
-	// A round asks the favoured endpoint, the next, and one of the rest in turn.
+	// A round asks the best endpoint, the next, and one of the rest in turn.
 	roundSize = 3
 	// callsPerRound holds a busy client's rounds to under 4% of its calls.
 	callsPerRound = 80
-	// roundLimit is the longest that a round waits for a second voice.
+	// roundLimit is the longest that a round waits for a second report.
 	roundLimit = time.Second
 	// staleBlocks is the lag that counts at once. One block is ordinary, unless it lasts.
 	staleBlocks = 2
@@ -24,9 +24,9 @@ type Round struct {
 	faulty []*Source
 }
 
-// Clears waits for the round, and reports that it found no fault with s.
+// Passes waits for the round, and reports that it found no fault with s.
 // A nil Round clears every endpoint.
-func (r *Round) Clears(ctx context.Context, s *Source) bool {
+func (r *Round) Passes(ctx context.Context, s *Source) bool {
 	if r == nil {
 		return true
 	}
@@ -56,16 +56,16 @@ func (t *Tracker) Begin(followsHead bool) Baseline {
 }
 
 // tick counts a call, and starts a round when one is due. After a quiet spell
-// nothing vouches for any endpoint, and it returns the round that answers must wait for.
+// any endpoint may have fallen behind, so it then returns the round, for answers to wait for.
 func (t *Tracker) tick() *Round {
 	calls := t.calls.Add(1)
 	since := time.Since(t.epoch) - time.Duration(t.roundAt.Load())
 	pace := t.Pace()
-	horizon := min(max(2*pace, time.Second), 15*time.Second)
+	quietAfter := min(max(2*pace, time.Second), 15*time.Second)
 	switch {
-	case since >= horizon && (calls < callsPerRound || since >= 2*horizon):
+	case since >= quietAfter && (calls < callsPerRound || since >= 2*quietAfter):
 		return t.begin(true)
-	case calls >= callsPerRound && since >= min(max(pace/2, 50*time.Millisecond), horizon):
+	case calls >= callsPerRound && since >= min(max(pace/2, 50*time.Millisecond), quietAfter):
 		t.begin(false)
 	}
 	return t.awaited.Load()
@@ -88,7 +88,7 @@ func (t *Tracker) begin(await bool) *Round {
 	if t.round != nil {
 		return t.round
 	}
-	// Whoever else arrives now must see the round before they see that none is due.
+	// Deferred, so that a concurrent call which finds that no round is due also finds t.awaited set.
 	defer func() {
 		t.calls.Store(0)
 		t.roundAt.Store(int64(time.Since(t.epoch)))
@@ -101,25 +101,26 @@ func (t *Tracker) begin(await bool) *Round {
 		peers[roundSize-1] = peers[roundSize-1+t.turn%(len(peers)-roundSize+1)]
 		peers = peers[:roundSize]
 	}
-	// One that still owes an answer would only hold the round up.
+	// An endpoint whose last check is still unanswered would only hold the round up.
 	peers = slices.DeleteFunc(peers, func(s *Source) bool { return s.check != nil })
 	checks := make(chan *Check, len(peers))
 	for _, s := range peers {
 		t.check(s, checks)
 	}
 	r := &Round{done: make(chan struct{})}
-	if !t.group.Go(func() { t.finish(r, t.gather(checks, len(peers))) }) {
+	if !t.group.Go(func() { t.finish(r, t.collect(checks, len(peers))) }) {
 		return nil
 	}
-	if t.round = r; await {
+	t.round = r
+	if await {
 		t.awaited.Store(r)
 	}
 	return r
 }
 
-// gather collects the reports, highest first. With two in hand, it gives the
-// last only as long again.
-func (t *Tracker) gather(checks <-chan *Check, n int) (reports []report) {
+// collect returns the reports, highest first. Once two have come, it waits for the
+// third only as long again as those took.
+func (t *Tracker) collect(checks <-chan *Check, n int) (reports []report) {
 	start := time.Now()
 	limit := time.NewTimer(roundLimit)
 	defer limit.Stop()
@@ -129,7 +130,8 @@ func (t *Tracker) gather(checks <-chan *Check, n int) (reports []report) {
 			if c.err != nil {
 				continue
 			}
-			if reports = append(reports, c.report); len(reports) == 2 {
+			reports = append(reports, c.report)
+			if len(reports) == 2 {
 				limit.Reset(min(time.Since(start)+25*time.Millisecond, roundLimit-time.Since(start)))
 			}
 		case <-limit.C:
@@ -143,17 +145,17 @@ func (t *Tracker) gather(checks <-chan *Check, n int) (reports []report) {
 }
 
 func (t *Tracker) finish(r *Round, reports []report) {
-	// A vast lead is true if the runner-up's block is old by the clock, and the leader's is not.
-	borneOut := false
-	if len(reports) > 1 && t.vast(reports[1].number, reports[0].number) {
+	// A huge lead is true if the runner-up's block is old by the clock, and the leader's is not.
+	leadConfirmed := false
+	if len(reports) > 1 && t.hugeLead(reports[1].number, reports[0].number) {
 		ctx, cancel := context.WithTimeout(t.group.Context(), roundLimit)
-		borneOut = t.old(ctx, reports[1].source) && !t.old(ctx, reports[0].source)
+		leadConfirmed = t.isOld(ctx, reports[1].source) && !t.isOld(ctx, reports[0].source)
 		cancel()
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(reports) > 1 {
-		t.judge(r, reports, borneOut)
+		t.classify(r, reports, leadConfirmed)
 	} else if len(reports) == 1 && t.Tip() == 0 {
 		t.advance(reports[0].number, time.Now())
 	}
@@ -162,17 +164,18 @@ func (t *Tracker) finish(r *Round, reports []report) {
 	close(r.done)
 }
 
-// judge marks each endpoint that reported as fresh, stale or doubted. The caller holds mu.
-func (t *Tracker) judge(r *Round, reports []report, borneOut bool) {
+// classify marks each endpoint that reported as fresh, stale or implausible. The caller holds mu.
+func (t *Tracker) classify(r *Round, reports []report, leadConfirmed bool) {
 	now := time.Now()
-	best, lie := t.believe(reports, borneOut, now)
-	if t.advance(best.number, now); lie {
+	best, falseLead := t.reference(reports, leadConfirmed, now)
+	t.advance(best.number, now)
+	if falseLead {
 		t.lower(best.number)
 	}
 	for i, rep := range reports {
 		s := rep.source
 		if i > 0 && near(reports[i-1], rep) || i+1 < len(reports) && near(rep, reports[i+1]) {
-			s.agreed = rep
+			s.confirmed = rep
 		}
 		if i > 0 {
 			s.leadSince = time.Time{}
@@ -188,27 +191,28 @@ func (t *Tracker) judge(r *Round, reports []report, borneOut bool) {
 		}
 		lasting := lag > 0 && now.Sub(s.lagSince) >= min(max(t.Pace(), time.Second), 4*time.Second)
 		s.stale.Store(lag >= staleBlocks || lasting || s.stale.Load() && rep.number < t.floor.Load())
-		s.doubted.Store(i == 0 && lie)
+		s.implausible.Store(i == 0 && falseLead)
 		if s.Suspect() {
 			r.faulty = append(r.faulty, s)
 		}
 	}
 }
 
-// vast reports a lead so long that, were it true, the runner-up's block would be old by the clock.
-func (t *Tracker) vast(second, top uint64) bool {
+// hugeLead reports a lead so long that, were it true, the runner-up's block would be old by the clock.
+func (t *Tracker) hugeLead(second, top uint64) bool {
 	return impossible(second, top, 0) || top-second > 16 && float64(top-second)*float64(t.Pace()) > float64(2*oldAfter)
 }
 
+// near reports two heads that are close enough to confirm each other.
 func near(high, low report) bool { return high.number-low.number < staleBlocks }
 
-// believe picks the report that the others are measured against. One endpoint
-// alone in the lead is not believed over two that agree and keep moving, and
-// is lying if it got there faster than any chain could. The caller holds mu.
-func (t *Tracker) believe(reports []report, borneOut bool, now time.Time) (best report, lie bool) {
+// reference picks the report that the others are measured against. One endpoint
+// alone in the lead is not believed over two that agree and keep moving, and its
+// lead is false if it got there faster than any chain could. The caller holds mu.
+func (t *Tracker) reference(reports []report, leadConfirmed bool, now time.Time) (best report, falseLead bool) {
 	top, second := reports[0], reports[1]
 	leader := top.source
-	if near(top, second) || borneOut {
+	if near(top, second) || leadConfirmed {
 		leader.leadSince = time.Time{}
 		return top, false
 	}
@@ -216,19 +220,19 @@ func (t *Tracker) believe(reports []report, borneOut bool, now time.Time) (best 
 		leader.leadSince = now
 	}
 	outnumbered := len(reports) > 2 && near(second, reports[2])
-	if base := leader.agreed; base.source != nil {
-		lie = impossible(max(base.number, second.number), top.number, now.Sub(base.at))
+	if base := leader.confirmed; base.source != nil {
+		falseLead = impossible(max(base.number, second.number), top.number, now.Sub(base.at))
 	} else {
-		lie = outnumbered && impossible(second.number, top.number, now.Sub(leader.leadSince))
+		falseLead = outnumbered && impossible(second.number, top.number, now.Sub(leader.leadSince))
 	}
 	moved := second.source.movedAt
-	if pace, base := t.Pace(), leader.agreed; outnumbered && pace > 0 && base.source != nil {
+	if pace, base := t.Pace(), leader.confirmed; outnumbered && pace > 0 && base.source != nil {
 		const slack, speedUp = 16, 8
-		lie = lie || top.number-second.number > slack+speedUp*uint64(now.Sub(base.at)/pace)
+		falseLead = falseLead || top.number-second.number > slack+speedUp*uint64(now.Sub(base.at)/pace)
 	}
 	moving := moved.After(leader.leadSince) && now.Sub(moved) < max(3*t.Pace(), time.Second)
-	if lie || outnumbered && moving {
-		return second, lie || t.vast(second.number, top.number)
+	if falseLead || outnumbered && moving {
+		return second, falseLead || t.hugeLead(second.number, top.number)
 	}
 	return top, false
 }

@@ -1,7 +1,12 @@
 // Package heads knows how far along the chain each endpoint is. It finds the
 // endpoints that are stale, and keeps a floor below which no answer may come.
 //
-// It sends nothing by itself: traffic starts its checks.
+// It works with three block numbers. An endpoint's head is the highest block
+// that it is known to have. The tip is the highest head that the tracker
+// believes. The floor is the highest block that a caller may have seen.
+//
+// It sends nothing by itself. Calls start its rounds, each of which asks a few
+// endpoints for their heads and compares them.
 package heads
 
 import (
@@ -20,30 +25,31 @@ type Source struct {
 	// FetchTime fetches that block's timestamp; the zero time if it cannot.
 	FetchTime func(context.Context) time.Time
 
-	head    atomic.Uint64 // the highest block that it is known to have
-	stale   atomic.Bool
-	doubted atomic.Bool // claims a head that cannot be true
+	head        atomic.Uint64 // the highest block that it is known to have
+	stale       atomic.Bool
+	implausible atomic.Bool // claims a head that cannot be true
 
 	// Guarded by Tracker.mu.
-	reported  uint64    // its latest word, which can be below head
-	heardAt   time.Time // when head was last confirmed
-	movedAt   time.Time // when head last rose
-	lows      int       // reports in a row below head
-	lowSince  time.Time
-	lagSince  time.Time // since when it has been one block behind
-	leadSince time.Time // since when it has been ahead of all the others
-	agreed    report    // its last report that another endpoint bore out
-	blockTime time.Time // the result of Time, fetched at timedAt
-	timedAt   time.Time
-	check     *Check // under way
+	reported   uint64    // the head that it last gave, which can be below head
+	heardAt    time.Time // when head was last confirmed
+	movedAt    time.Time // when head last rose
+	lowReports int       // reports in a row below head
+	lowSince   time.Time
+	lagSince   time.Time // since when it has been one block behind
+	leadSince  time.Time // since when it has been ahead of all the others
+	confirmed  report    // its last report that was near another endpoint's
+	blockTime  time.Time // the result of FetchTime, fetched at timedAt
+	timedAt    time.Time
+	check      *Check // under way
 }
 
 // Head is the highest block that the endpoint is known to have.
 func (s *Source) Head() uint64 { return s.head.Load() }
 
 // Suspect reports that the endpoint lags, or claims a head that cannot be true.
-func (s *Source) Suspect() bool { return s.stale.Load() || s.doubted.Load() }
+func (s *Source) Suspect() bool { return s.stale.Load() || s.implausible.Load() }
 
+// report is the head that an endpoint gave at one moment.
 type report struct {
 	source *Source
 	number uint64
@@ -54,22 +60,22 @@ type report struct {
 // unchanged head take no lock.
 type Tracker struct {
 	group *background.Group
-	peers func() []*Source // in service, most favoured first
+	peers func() []*Source // in service, best first
 
 	epoch   time.Time
-	tip     atomic.Uint64 // the highest head that is believed
-	floor   atomic.Uint64 // the highest block that an answer may have come from
-	pace    atomic.Int64  // the time between blocks; 0 if unknown
-	calls   atomic.Int64  // since the last round
-	roundAt atomic.Int64  // when it began, from epoch
-	awaited atomic.Pointer[Round]
+	tip     atomic.Uint64         // the highest head that is believed
+	floor   atomic.Uint64         // the highest block that an answer may have come from
+	pace    atomic.Int64          // the time between blocks; 0 if unknown
+	calls   atomic.Int64          // since the last round
+	roundAt atomic.Int64          // when it began, from epoch
+	awaited atomic.Pointer[Round] // the round under way, if answers must wait for it
 
-	mu         sync.Mutex
-	tipAt      time.Time
-	round      *Round
-	turn       int
-	shortSince time.Time // since when answers have been refused for this floor
-	shortOf    uint64
+	mu            sync.Mutex
+	tipAt         time.Time
+	round         *Round
+	turn          int       // picks the third endpoint of each round
+	refusingSince time.Time // since when answers have been refused for being below refusedFloor
+	refusedFloor  uint64
 }
 
 // New returns a Tracker whose checks run in group.
@@ -128,7 +134,7 @@ func (t *Tracker) check(s *Source, done chan<- *Check) *Check {
 		c.number, c.err = s.FetchHead(t.group.Context())
 		c.at = time.Now()
 		if c.err == nil {
-			t.Reported(s, c.number, asked)
+			t.RecordHead(s, c.number, asked)
 		}
 		t.mu.Lock()
 		s.check = nil
@@ -154,23 +160,26 @@ const (
 	rollbackSpan    = 300 * time.Millisecond
 )
 
-// Reported records that s, asked at the given time, named n as its newest block.
-func (t *Tracker) Reported(s *Source, n uint64, asked time.Time) {
+// RecordHead records that s, asked at the given time, named n as its newest block.
+func (t *Tracker) RecordHead(s *Source, n uint64, asked time.Time) {
 	t.mu.Lock()
 	now := time.Now()
 	rolledBack := false
 	switch {
 	case n >= s.head.Load():
-		s.reported, s.heardAt, s.lows = n, now, 0
+		s.reported, s.heardAt, s.lowReports = n, now, 0
 		s.raise(n, now)
 	case asked.Before(s.heardAt): // overtaken by a later reply
 	default:
-		if s.reported, s.lows = n, s.lows+1; s.lows == 1 {
+		s.reported = n
+		s.lowReports++
+		if s.lowReports == 1 {
 			s.lowSince = now
 		}
-		if rolledBack = s.lows >= rollbackReports && now.Sub(s.lowSince) >= rollbackSpan; rolledBack {
+		rolledBack = s.lowReports >= rollbackReports && now.Sub(s.lowSince) >= rollbackSpan
+		if rolledBack {
 			s.head.Store(n)
-			s.lows = 0
+			s.lowReports = 0
 		}
 	}
 	t.mu.Unlock()
@@ -183,14 +192,15 @@ func (t *Tracker) Reported(s *Source, n uint64, asked time.Time) {
 func (s *Source) raise(n uint64, now time.Time) {
 	if old := s.head.Load(); n > old {
 		s.head.Store(n)
-		if s.reported, s.heardAt = n, now; old > 0 {
+		s.reported, s.heardAt = n, now
+		if old > 0 {
 			s.movedAt = now
 		}
 	}
 }
 
-// Holds records that s has block n.
-func (t *Tracker) Holds(s *Source, n uint64) {
+// RecordHas records that s has block n.
+func (t *Tracker) RecordHas(s *Source, n uint64) {
 	if n > s.head.Load() {
 		t.mu.Lock()
 		s.raise(n, time.Now())
@@ -204,7 +214,7 @@ func (t *Tracker) rollBack(n uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, s := range peers {
-		if !s.doubted.Load() {
+		if !s.implausible.Load() {
 			n = max(n, s.reported)
 		}
 	}
@@ -215,7 +225,7 @@ func (t *Tracker) rollBack(n uint64) {
 func (t *Tracker) lower(n uint64) {
 	t.floor.Store(min(t.floor.Load(), n))
 	t.tip.Store(min(t.tip.Load(), n))
-	t.shortSince = time.Time{}
+	t.refusingSince = time.Time{}
 }
 
 // advance lifts the tip to n, and learns the chain's pace. The caller holds mu.
@@ -224,7 +234,8 @@ func (t *Tracker) advance(n uint64, now time.Time) {
 	if n <= old {
 		return
 	}
-	if gap := now.Sub(t.tipAt) / time.Duration(min(n-old, 1<<40)); old > 0 && t.Pace() == 0 {
+	gap := now.Sub(t.tipAt) / time.Duration(min(n-old, 1<<40))
+	if old > 0 && t.Pace() == 0 {
 		t.pace.Store(int64(gap))
 	} else if old > 0 {
 		// One long silence, as on a chain that idles, must not slow the checks for long.

@@ -11,18 +11,18 @@ import (
 // None is the Size of an endpoint that has refused nothing.
 const None = math.MaxUint64
 
-// A limit is doubted after so many successes. The wait doubles each time that it holds.
-const firstPatience, maxPatience = 8, 4096
+// A size that was refused is tried again after so many successes. That number doubles each time it is refused again.
+const firstRetry, maxRetry = 8, 4096
 
 // Limit is safe for concurrent use. Its zero value knows nothing.
 type Limit struct {
-	size, works atomic.Uint64 // written under mu; a size of 0 means None
+	size, works atomic.Uint64 // the results of Size, with 0 for None, and of Proven; written under mu
 
-	mu       sync.Mutex
-	fails    uint64 // the least that was refused; 0 if none
-	doubted  uint64 // the last value of fails that was given up
-	streak   int
-	patience int
+	mu         sync.Mutex
+	fails      uint64 // the least that was refused; 0 if none
+	retried    uint64 // the last value of fails that was set aside, to try it again
+	streak     int    // successes since the last refusal or retry
+	retryAfter int    // the streak at which fails is tried again
 }
 
 // Size is the most to send now. It closes in on the limit, and now and then looks beyond it.
@@ -44,14 +44,15 @@ func (l *Limit) Worked(n uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.works.Store(max(l.works.Load(), n))
-	if l.doubted != 0 && n >= l.doubted { // it has moved, as a limit on results does along a chain
-		l.patience, l.doubted = 0, 0
+	if l.retried != 0 && n >= l.retried { // the limit has moved, as a limit on results does along a chain
+		l.retryAfter, l.retried = 0, 0
 	}
-	if l.streak++; l.fails != 0 && (n >= l.fails || l.streak >= max(l.patience, firstPatience)) {
-		l.doubted, l.fails = l.fails, min(max(l.fails, n), None/4)*2
-		l.streak, l.patience = 0, min(2*max(l.patience, firstPatience), maxPatience)
+	l.streak++
+	if l.fails != 0 && (n >= l.fails || l.streak >= max(l.retryAfter, firstRetry)) {
+		l.retried, l.fails = l.fails, min(max(l.fails, n), None/4)*2
+		l.streak, l.retryAfter = 0, min(2*max(l.retryAfter, firstRetry), maxRetry)
 	}
-	l.settle()
+	l.updateSize()
 }
 
 // Refused records a request of size n that was too large.
@@ -65,7 +66,7 @@ func (l *Limit) Refused(n uint64) {
 		l.works.Store(0)
 	}
 	l.streak = 0
-	l.settle()
+	l.updateSize()
 }
 
 // Doubt records a failure that may be about size: what has worked needs proving again.
@@ -75,7 +76,7 @@ func (l *Limit) Doubt() {
 	l.works.Store(l.works.Load() / 2)
 }
 
-func (l *Limit) settle() {
+func (l *Limit) updateSize() {
 	switch works := l.works.Load(); {
 	case l.fails == 0:
 	case l.fails-works <= works/4: // near enough

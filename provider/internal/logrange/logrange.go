@@ -66,7 +66,8 @@ func Scan[T any](ctx context.Context, first, last uint64, size func(from uint64)
 				})
 			}
 			p := parts[0]
-			if <-p.done; errors.Is(p.err, ErrTooLarge) && p.To > p.From {
+			<-p.done
+			if errors.Is(p.err, ErrTooLarge) && p.To > p.From {
 				parts[0], width = &part[T]{Piece: Piece[T]{From: p.From, To: p.To}, most: (p.To-p.From)/2 + 1}, 1
 				if len(parts) > 1 && parts[1].done == nil { // so that no stub is left between them
 					parts[0].To = parts[1].To

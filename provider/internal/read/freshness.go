@@ -96,14 +96,14 @@ func (f *Freshness) validate(ctx context.Context, r *call.Request, reply call.Re
 	round := known.Round
 	if reply.ShowsBlock {
 		if namesHead(r) {
-			f.Heads.Reported(source, reply.Block, known.sentAt)
+			f.Heads.RecordHead(source, reply.Block, known.sentAt)
 		}
-		f.Heads.Holds(source, reply.Block)
-		if heads.Leaps(known.head, reply.Block) {
+		f.Heads.RecordHas(source, reply.Block)
+		if heads.IsLeap(known.head, reply.Block) {
 			round = f.Heads.Compare()
 		}
 	}
-	if !round.Clears(ctx, source) && (r.FollowsHead() || reply.ShowsBlock && reply.Block > f.Heads.Tip()) {
+	if !round.Passes(ctx, source) && (r.FollowsHead() || reply.ShowsBlock && reply.Block > f.Heads.Tip()) {
 		return fmt.Errorf("its head, block %d, is not the other endpoints' %d", source.Head(), f.Heads.Tip())
 	}
 	switch {
@@ -112,7 +112,7 @@ func (f *Freshness) validate(ctx context.Context, r *call.Request, reply call.Re
 	case namesHead(r):
 		return f.requireFloor(ctx, reply.Block, known.Floor)
 	}
-	f.Heads.Served(source, reply.Block)
+	f.Heads.RecordServed(source, reply.Block)
 	return nil
 }
 
@@ -148,12 +148,12 @@ func (f *Freshness) validateByHead(ctx context.Context, r *call.Request, reply c
 
 // requireFloor fails if an answer from the given block would be a step back for the caller. Otherwise it raises the floor.
 func (f *Freshness) requireFloor(ctx context.Context, block, floor uint64) error {
-	if !f.Heads.Reaches(ctx, &f.Node.Head, block, floor) {
+	if !f.Heads.MeetsFloor(ctx, &f.Node.Head, block, floor) {
 		return fmt.Errorf("it is at block %d, and block %d has already been seen", block, floor)
 	}
 	// A leap that no other endpoint has confirmed must not become the floor.
-	if !heads.Leaps(f.Heads.Tip(), block) || len(f.Pool.Nodes()) == 1 {
-		f.Heads.Served(&f.Node.Head, block)
+	if !heads.IsLeap(f.Heads.Tip(), block) || len(f.Pool.Nodes()) == 1 {
+		f.Heads.RecordServed(&f.Node.Head, block)
 	}
 	return nil
 }

@@ -65,6 +65,7 @@ func (r Router) candidates(b call.Batch) []*node.Node {
 func (rt *route) describe(b call.Batch) rotation.Call[*node.Node] {
 	c := rotation.Call[*node.Node]{
 		Kind:     b.Kind(),
+		Method:   b.Method(),
 		Mode:     rotation.Hedge,
 		Size:     len(b.Requests),
 		Heavy:    b.Heavy(),

@@ -3,6 +3,7 @@ package write
 import (
 	"context"
 	"errors"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -31,8 +32,7 @@ func (o Outcomes) decide(ctx context.Context, n *node.Node, b call.Batch, receiv
 			received[i].Class, received[i].Err = rotation.Canceled, ctx.Err()
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, LookupWindow) // for all lookups together
-	defer cancel()
+	deadline := time.Now().Add(LookupWindow) // for all lookups together
 	var lookups errgroup.Group
 	lookups.SetLimit(maxLookups)
 	replies := make([]call.Reply, len(received))
@@ -48,6 +48,8 @@ func (o Outcomes) decide(ctx context.Context, n *node.Node, b call.Batch, receiv
 			replies[i] = o.record(n, r, reply, call.Accepted)
 		default:
 			lookups.Go(func() error {
+				ctx, cancel := context.WithDeadline(ctx, deadline)
+				defer cancel()
 				replies[i] = o.record(n, r, reply, o.outcomeOfFailure(ctx, n, r, reply))
 				return nil
 			})
@@ -84,8 +86,8 @@ func (o Outcomes) record(n *node.Node, r *call.Request, reply call.Reply, outcom
 	switch {
 	case reply.Class == rotation.OK:
 		if reply.ShowsBlock { // the receipt of a synchronous send
-			o.Heads.Holds(&n.Head, reply.Block)
-			o.Heads.Served(&n.Head, reply.Block)
+			o.Heads.RecordHas(&n.Head, reply.Block)
+			o.Heads.RecordServed(&n.Head, reply.Block)
 		}
 		return reply
 	case outcome == call.Accepted && r.Signed != nil && r.Method.Write.Result != nil:

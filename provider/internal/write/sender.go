@@ -69,6 +69,7 @@ func (s *Sender) describe(b call.Batch, filterHolder *node.Node) rotation.Call[*
 	toRelay := writes && s.Pool.HasRelays()
 	return rotation.Call[*node.Node]{
 		Kind:     b.Kind(),
+		Method:   b.Method(),
 		Mode:     rotation.Once,
 		Size:     len(b.Requests),
 		Heavy:    b.Heavy(),

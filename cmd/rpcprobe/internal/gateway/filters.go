@@ -108,11 +108,13 @@ func (s *filters) block(ctx context.Context, which string) (provider.Checkpoint,
 func (s *filters) add(ctx context.Context, params []byte, logs bool) (_ json.RawMessage, err error) {
 	f := &filter{params: params, usedAt: time.Now(), turn: semaphore.NewWeighted(1)}
 	if logs {
-		if f.query, err = parseQuery(jsonrpc.Param(params, 0)); err != nil || len(params) > maxFilter {
+		f.query, err = parseQuery(jsonrpc.Param(params, 0))
+		if err != nil || len(params) > maxFilter {
 			return nil, &refusal{invalidParams, "the filter is not valid, or is over 128 KiB"}
 		}
 	}
-	if f.at, err = s.block(ctx, "latest"); err != nil {
+	f.at, err = s.block(ctx, "latest")
+	if err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
@@ -143,8 +145,11 @@ func (s *filters) changes(ctx context.Context, f *filter) (json.RawMessage, erro
 		for at != head && len(hashes) < pollBlocks {
 			if next := at.Number + 1; next >= head.Number {
 				at = head
-			} else if at, err = s.block(ctx, hexutil.EncodeUint64(next)); err != nil {
-				return nil, err
+			} else {
+				at, err = s.block(ctx, hexutil.EncodeUint64(next))
+				if err != nil {
+					return nil, err
+				}
 			}
 			hashes = append(hashes, at.Hash)
 		}
@@ -155,7 +160,8 @@ func (s *filters) changes(ctx context.Context, f *filter) (json.RawMessage, erro
 		if err != nil {
 			return nil, err
 		}
-		if logs, at = append(logs, step.Logs...), step.Through; at.Number >= head.Number || len(logs) >= pollLogs {
+		logs, at = append(logs, step.Logs...), step.Through
+		if at.Number >= head.Number || len(logs) >= pollLogs {
 			break
 		}
 	}
@@ -189,7 +195,8 @@ func parseQuery(data []byte) (q ethereum.FilterQuery, err error) {
 		FromBlock, ToBlock *rpc.BlockNumber
 		BlockHash          *common.Hash
 	}
-	if err = json.Unmarshal(data, &given); given.BlockHash != nil || len(given.Topics) > 4 {
+	err = json.Unmarshal(data, &given)
+	if given.BlockHash != nil || len(given.Topics) > 4 {
 		err = errors.New("not a filter of new logs")
 	}
 	q.Addresses = given.Address

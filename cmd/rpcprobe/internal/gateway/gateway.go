@@ -112,7 +112,8 @@ func (g *Gateway) Load(ctx context.Context, chains []input.Chain) (err error) {
 		if err != nil {
 			return fmt.Errorf("chain %s: %w", label(in.Name), err)
 		}
-		if fresh[in.Name] = c; old[in.Name] == nil || in.Config.ChainID != 0 {
+		fresh[in.Name] = c
+		if old[in.Name] == nil || in.Config.ChainID != 0 {
 			continue
 		}
 		if was, now := old[in.Name].Status().Network, c.Status().Network; was != now && was != "" && now != "" {
@@ -127,7 +128,8 @@ func (g *Gateway) Load(ctx context.Context, chains []input.Chain) (err error) {
 			next[name] = kept
 			continue
 		}
-		if next[name] = c; g.cfg.Fleet != nil {
+		next[name] = c
+		if g.cfg.Fleet != nil {
 			c.member = fleet.Join(g.cfg.Fleet, c.RPC, g.cfg.Log)
 		}
 		delete(fresh, name)
@@ -147,9 +149,11 @@ func (g *Gateway) swap(next map[string]*chain) {
 	g.chains = next
 	g.mu.Unlock()
 	for name, c := range old {
-		if g.metrics.Watch(label(name), nil); next[name] != c {
+		g.metrics.Watch(label(name), nil)
+		if next[name] != c {
 			g.retiring.Go(func() {
-				if c.users.Wait(); c.member != nil {
+				c.users.Wait()
+				if c.member != nil {
 					c.member.Leave()
 				}
 				c.Close()

@@ -73,7 +73,8 @@ func (g *Gateway) answer(ctx context.Context, on *chain, body []byte) (status in
 	case batch && jsonrpc.Param(body, maxBatch) != nil:
 		return http.StatusOK, failure(nil, invalidRequest, fmt.Sprintf("the batch is over the limit of %d calls: nothing of it was sent", maxBatch), nil)
 	case batch:
-		if _ = jsonv2.Unmarshal(body, &elements, jsonrpc.Lenient); len(elements) == 0 {
+		_ = jsonv2.Unmarshal(body, &elements, jsonrpc.Lenient)
+		if len(elements) == 0 {
 			return http.StatusOK, failure(nil, invalidRequest, "the batch is empty", nil)
 		}
 	}

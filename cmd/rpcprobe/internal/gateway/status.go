@@ -91,7 +91,8 @@ func (c *chain) check() error {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		defer cancel()
 		c.checked = c.CallContext(ctx, nil, c.dialect.Head.Method, provider.Params(c.dialect.Head.Params))
-		if c.checkAt = time.Now().Add(time.Second); c.checked == nil {
+		c.checkAt = time.Now().Add(time.Second)
+		if c.checked == nil {
 			c.checkAt = time.Now().Add(10 * time.Second)
 		}
 	}

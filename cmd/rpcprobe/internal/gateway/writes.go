@@ -44,7 +44,8 @@ func (s *writes) send(ctx context.Context, on *chain, method string, params []by
 	w, first := &write{method: method, done: make(chan struct{})}, true
 	if signed != nil {
 		w.key = [2]string{on.Name, signed.ID}
-		if w, first = s.claim(w); w == nil {
+		w, first = s.claim(w)
+		if w == nil {
 			return nil, &provider.WriteError{Outcome: provider.NotSent, Class: rotation.Resources, ID: signed.ID, Err: errRemembering}
 		}
 	}
@@ -56,7 +57,8 @@ func (s *writes) send(ctx context.Context, on *chain, method string, params []by
 		}
 		ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 		defer cancel()
-		if w.err = on.CallContext(ctx, &w.result, method, provider.Params(params)); signed != nil {
+		w.err = on.CallContext(ctx, &w.result, method, provider.Params(params))
+		if signed != nil {
 			s.end(w)
 		}
 		return w.result, w.err
@@ -69,7 +71,8 @@ func (s *writes) send(ctx context.Context, on *chain, method string, params []by
 	}
 	outcome := provider.OutcomeOf(w.err)
 	if outcome == provider.Unknown {
-		if outcome, _ = on.LookupID(ctx, signed.ID); outcome == provider.Unknown {
+		outcome, _ = on.LookupID(ctx, signed.ID)
+		if outcome == provider.Unknown {
 			return nil, w.err
 		}
 	}

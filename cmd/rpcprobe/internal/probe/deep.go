@@ -87,7 +87,8 @@ func (d diver) try(ctx context.Context, request func(context.Context, *provider.
 		attempt, cancel := context.WithTimeout(ctx, d.timeout)
 		_, err := d.do(attempt, request)
 		cancel()
-		if class = provider.ClassOf(err); class != rotation.RateLimit {
+		class = provider.ClassOf(err)
+		if class != rotation.RateLimit {
 			break
 		}
 		select {
@@ -116,7 +117,8 @@ func (d diver) search(ctx context.Context, ladder []uint64, top, fine uint64, re
 		return !inconclusive(class)
 	}
 	for _, size := range ladder {
-		if size = min(size, top); size == works || !try(size) || fails != 0 {
+		size = min(size, top)
+		if size == works || !try(size) || fails != 0 {
 			break
 		}
 	}

@@ -175,7 +175,8 @@ func (l *List) usualFamily() (usual provider.Family) {
 	votes := map[provider.Family]int{}
 	for _, s := range l.sessions {
 		if s.known {
-			if votes[s.family()]++; votes[s.family()] > votes[usual] {
+			votes[s.family()]++
+			if votes[s.family()] > votes[usual] {
 				usual = s.family()
 			}
 		}

@@ -115,11 +115,13 @@ func (l *List) judge(seen []*observation, opts Options) Report {
 	for i, s := range l.sessions {
 		e := seen[i].describe(s, c)
 		e.Verdict, e.Reason = seen[i].verdict(e, c)
-		if r.Endpoints = append(r.Endpoints, e); e.Verdict == Healthy {
+		r.Endpoints = append(r.Endpoints, e)
+		if e.Verdict == Healthy {
 			r.Healthy++
 		}
 		if !e.WriteOnly {
-			if domains[e.Domain] = true; e.Verdict.Usable() {
+			domains[e.Domain] = true
+			if e.Verdict.Usable() {
 				usable++
 			}
 		}
@@ -150,7 +152,8 @@ func (o *observation) describe(s *session, c comparison) Endpoint {
 		e.P50, e.P95 = millis(o.latencies[(n-1)/2]), millis(o.latencies[(n*95+99)/100-1])
 	}
 	if o.head != nil {
-		if e.Head = new(o.head.Number); c.tip != nil && o.chain == c.chain {
+		e.Head = new(o.head.Number)
+		if c.tip != nil && o.chain == c.chain {
 			blocks, seconds := lag(o.head, c.tip)
 			e.LagBlocks, e.LagSeconds = &blocks, &seconds
 		}

@@ -57,7 +57,8 @@ func (l *List) Probe(ctx context.Context, opts Options) Report {
 		connected.wait()
 		o.head = families[o.family].block(o.asker(ctx, s), nil)
 		mu.Lock()
-		if o.late = compared.open(); o.head != nil && !o.late {
+		o.late = compared.open()
+		if o.head != nil && !o.late {
 			heads[o.chain] = append(heads[o.chain], o.head)
 		}
 		mu.Unlock()

@@ -54,10 +54,12 @@ func (l *List) Sight(ctx context.Context, id string, timeout time.Duration) []Si
 }
 
 func (seen *Sighting) ask(ctx context.Context, s *session, id, chain string) (err error) {
-	if seen.Network, _, err = s.identify(ctx); err != nil {
+	seen.Network, _, err = s.identify(ctx)
+	if err != nil {
 		return err
 	}
-	switch seen.ChainID = chainID(seen.Network); {
+	seen.ChainID = chainID(seen.Network)
+	switch {
 	case chain != "" && seen.Network != chain:
 		return fmt.Errorf("it serves chain %s, not %s", seen.Network, chain)
 	case s.dialect.Find(id) == nil:
@@ -66,7 +68,8 @@ func (seen *Sighting) ask(ctx context.Context, s *session, id, chain string) (er
 		return seen.askEthereum(ctx, s, common.HexToHash(id))
 	}
 	outcome, err := s.client.LookupID(ctx, id)
-	if seen.State = TxNotFound; outcome == provider.Accepted {
+	seen.State = TxNotFound
+	if outcome == provider.Accepted {
 		seen.State, seen.Detail = TxKnown, "in a block or its pool"
 	}
 	return err

@@ -63,7 +63,8 @@ func (w Width) table(columns []column, noteTitle string, rows [][]string) string
 		}
 	}
 	beside := w == 0 || int(w)-used >= minNote
-	if head = append(head, ""); beside && noteTitle != "" {
+	head = append(head, "")
+	if beside && noteTitle != "" {
 		head[len(columns)] = faint(noteTitle)
 	}
 

@@ -52,7 +52,8 @@ func (h *History) Add(r probe.Report) (changes []Change) {
 		if change.Was == e.Verdict {
 			continue
 		}
-		if changes = append(changes, change); !first {
+		changes = append(changes, change)
+		if !first {
 			h.changes = lastOf(append(h.changes, change.line(time.TimeOnly)), keptChanges)
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"syscall"
 )
 
-// quiet reports whether the kernel holds nothing new for an idle connection:
+// nothingToRead reports whether the kernel holds nothing new for an idle connection:
 // no close, reset or goodbye that net/http has yet to read.
-func quiet(c net.Conn) bool {
+func nothingToRead(c net.Conn) bool {
 	socket, ok := c.(syscall.Conn)
 	if !ok {
 		return false
