@@ -45,7 +45,9 @@ func TestAMemberUsesItsGrantAndThenAnEvenShare(t *testing.T) {
 		client, err := provider.Dial(t.Context(), "", provider.WithDialer(network.Dial), provider.WithEndpoint(provider.Endpoint{URL: network.URL(0), RateLimit: limit}))
 		expect.OK(t, err)
 		defer client.Close()
-		server, conn := &scriptedServer{rate: "80", members: "8"}, redis.NewClient(&redis.Options{})
+		server := &scriptedServer{rate: "80", members: "8"}
+		// The client resolves a host name when it is made, so it gets an address, and a dialer that reaches nothing real.
+		conn := redis.NewClient(&redis.Options{Addr: "127.0.0.1:1", Dialer: network.Dial})
 		conn.AddHook(server)
 		defer conn.Close()
 		defer fleet.Join(conn, client.RPC, zerolog.Nop()).Leave()

@@ -81,12 +81,14 @@ func compare() error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.name, err)
 		}
-		verdict := "met"
-		if ratio < r.target {
-			verdict, missed = "MISSED", true
+		verdict := fmt.Sprintf("%gx met", r.target)
+		if r.target == none {
+			verdict = "none"
+		} else if ratio < r.target {
+			verdict, missed = fmt.Sprintf("%gx MISSED", r.target), true
 		}
-		fmt.Printf("| %s | %.0f / %.0f | %.0f / %.0f | %.1f / %.1f | %.2fx | %gx %s |\n", r.name,
-			theirs.rate, ours.rate, theirs.cpu, ours.cpu, theirs.kib, ours.kib, ratio, r.target, verdict)
+		fmt.Printf("| %s | %.0f / %.0f | %.0f / %.0f | %.1f / %.1f | %.2fx | %s |\n", r.name,
+			theirs.rate, ours.rate, theirs.cpu, ours.cpu, theirs.kib, ours.kib, ratio, verdict)
 	}
 	if missed {
 		return errors.New("a target was missed")

@@ -11,7 +11,7 @@ import (
 
 // A stage may give one reply to many callers.
 func TestHoldersOfOneReplyShareNoValue(t *testing.T) {
-	reply := call.Success([]byte(sample.JSON(sample.New(1, 7).Logs(1))))
+	reply := call.Success(sample.JSON(sample.New(1, 7).Logs(1)))
 	value, err := decode.LogsFormat.Fast.Read(reply.Result)
 	expect.OK(t, err)
 	reply.Decoded = call.NewDecoded(value)
