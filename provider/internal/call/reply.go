@@ -14,7 +14,7 @@ import (
 type Reply struct {
 	// Verdict holds the Class of the reply, and its Err if it is not a result.
 	rotation.Verdict
-	// Result is JSON. For a reply of class Missing it is null.
+	// Result is JSON. A reply of class Missing has one too, usually null.
 	Result []byte
 	// Decoded is what [Request.Decode] made of Result, or nil.
 	Decoded *Decoded

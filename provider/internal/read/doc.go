@@ -1,7 +1,7 @@
 // Package read holds the stages of a read, one to a file. They form two chains:
 //
 //	above rotation.Do:   Quorum -> SplitBatch -> SplitRange -> Retry
-//	inside one attempt:  VerifyChain -> RequireBlock -> Freshness -> RecheckChain -> AutoBatch -> node.Node
+//	inside one attempt:  VerifyChain -> RequireBlock -> Freshness -> RecheckChain -> write.PendingNonce -> AutoBatch -> node.Node
 //
 // A client has one of the first, and each endpoint has its own of the second.
 // Retry joins them. provider/pipeline.go builds both.
