@@ -88,7 +88,7 @@ func (c *run[E, T]) decide(now time.Time, wasWaiting bool) (decision[E], []*memb
 	case wasWaiting:
 		return decision[E]{waitUntil: c.resumeAt(now), fullWait: true}, found.trialDue
 	}
-	return c.admit(found.best, now), found.trialDue
+	return c.admit(found, now), found.trialDue
 }
 
 // optional reports that the call can do without this worker's next attempt:
@@ -100,8 +100,9 @@ func (c *run[E, T]) checkingNull() bool {
 	return c.tentative != nil && c.tentative.from.verdict.Class == Missing
 }
 
-// admit decides whether the call may go to m now. The caller holds c.mu.
-func (c *run[E, T]) admit(m *member[E], now time.Time) decision[E] {
+// admit decides whether the call may go to the selected endpoint now. The caller holds c.mu.
+func (c *run[E, T]) admit(found selection[E], now time.Time) decision[E] {
+	m := found.best
 	_, previous := c.triesOn(m)
 	switch {
 	case previous != nil && c.optional():
@@ -113,7 +114,7 @@ func (c *run[E, T]) admit(m *member[E], now time.Time) decision[E] {
 	if c.checkingNull() {
 		// A null is usually true, so checking it must cost little: no costlier tier,
 		// no slow endpoint, no wait, and none of the half of the budget that is kept for failures.
-		if costlier || m.health.Load().state == Slow || c.takeTokens(m, now, budgetBurst/2) > 0 {
+		if costlier || m.health.Load().state == Slow || c.takeTokens(found, now, budgetBurst/2) > 0 {
 			return decision[E]{}
 		}
 		return decision[E]{start: m}
@@ -124,23 +125,24 @@ func (c *run[E, T]) admit(m *member[E], now time.Time) decision[E] {
 			return decision[E]{waitUntil: at}
 		}
 	}
-	if wait := c.takeTokens(m, now, 0); wait > 0 {
+	if wait := c.takeTokens(found, now, 0); wait > 0 {
 		return decision[E]{waitUntil: now.Add(wait/2 + rand.N(wait+1))}
 	}
 	return decision[E]{start: m}
 }
 
-// takeTokens pays for an attempt on m from its rate limit and, for a retry or a
+// takeTokens pays for an attempt from its endpoint's rate limit and, for a retry or a
 // hedge, from the shared budget. If it cannot, it returns about how long to wait. The caller holds c.mu.
-func (c *run[E, T]) takeTokens(m *member[E], now time.Time, budgetReserve float64) time.Duration {
-	if m.atRateLimit(now) {
+func (c *run[E, T]) takeTokens(found selection[E], now time.Time, budgetReserve float64) time.Duration {
+	m := found.best
+	if found.rateLimited {
 		return min(max(m.interval(), time.Nanosecond), budgetPoll)
 	}
 	if c.needsBudget(m) && !c.rotor.budget.take(now, budgetReserve) {
 		return budgetPoll
 	}
-	if !m.takeRate(now, c.call.Size) { // another call has just taken the token
-		return time.Millisecond
+	if !m.takeRate(now, c.call.Size) {
+		return time.Millisecond // another request has just taken the token, so select again soon
 	}
 	return 0
 }

@@ -79,9 +79,10 @@ func (r *Rotor[E]) Usable(call Call[E]) []E {
 
 // selection is the state of the list, as one call sees it.
 type selection[E comparable] struct {
-	best     *member[E]   // nil if no endpoint can take the call now
-	down     []*member[E] // could take it, if they were in service
-	trialDue []*member[E] // their cooldown is over
+	best        *member[E]   // nil if no endpoint can take the call now
+	rateLimited bool         // best has used up its RateLimit, and no other endpoint is better
+	down        []*member[E] // could take it, if they were in service
+	trialDue    []*member[E] // their cooldown is over
 }
 
 // selectEndpoint looks for the endpoint of the call's next attempt. The caller holds c.mu.
@@ -124,7 +125,7 @@ func (c *run[E, T]) selectEndpoint(now time.Time) selection[E] {
 			these.failedDomain = m.Domain != "" && slices.Contains(failedDomains, m.Domain)
 		}
 		if found.best == nil || these.compare(best) < 0 {
-			found.best, best = m, these
+			found.best, found.rateLimited, best = m, these.rateLimited, these
 		}
 	}
 	return found
