@@ -18,7 +18,7 @@
 //
 // Reads are an allow-list: any other method is a write. A write goes on to
 // another endpoint only on proof that no byte of it left this process.
-// [OutcomeOf] tells what became of it, and [Client.Lookup] settles an [Unknown] later.
+// [OutcomeOf] tells what became of it, and [Client.Lookup] resolves an [Unknown] later.
 //
 // # Streams
 //

@@ -51,8 +51,8 @@ func (p *Pool) Open(urls string, attach func(*Node), probe func(context.Context,
 }
 
 // Replace swaps the list, and keeps the nodes whose settings are unchanged.
-// Once the swap is certain, it calls before, and then makes the new nodes visible.
-func (p *Pool) Replace(urls string, endpoints []settings.Endpoint, before func()) error {
+// It calls beforeSwap once the swap cannot fail, and before Nodes returns the new list.
+func (p *Pool) Replace(urls string, endpoints []settings.Endpoint, beforeSwap func()) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.group.Stopped() {
@@ -65,7 +65,7 @@ func (p *Pool) Replace(urls string, endpoints []settings.Endpoint, before func()
 	if err := p.Rotor.Replace(rotorEndpoints(nodes)); err != nil {
 		return err
 	}
-	before()
+	beforeSwap()
 	p.list = list
 	for _, old := range *p.nodes.Swap(&nodes) {
 		if !slices.Contains(nodes, old) {
