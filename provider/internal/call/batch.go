@@ -27,11 +27,12 @@ type Batch struct {
 	Splittable bool
 	// Avoid names the endpoints that a write goes to only if no other can take it.
 	Avoid []string
+	// Baseline is what the client knew of the chain's head when the call began.
+	// It is taken just before rotation.Do, unless an earlier stage has taken it.
+	Baseline heads.Baseline
 
 	// The remaining fields are set for the stages inside an attempt, by whoever calls rotation.Do.
 
-	// Baseline is what the client knew of the chain's head when the call began.
-	Baseline heads.Baseline
 	// Shareable lets a lone read share an HTTP request with other callers' reads.
 	Shareable bool
 	// Once sends the batch in the way that can prove that it never left.

@@ -44,11 +44,13 @@ type Baseline struct {
 	Floor uint64
 	// Round, if set, is a comparison of heads that the answers must wait for.
 	Round *Round
+	// Taken is false only in the zero Baseline.
+	Taken bool
 }
 
 // Begin counts a call, and returns its Baseline. Only a call that reads the head of the chain waits for a round.
 func (t *Tracker) Begin(followsHead bool) Baseline {
-	b := Baseline{Floor: t.Floor()}
+	b := Baseline{Floor: t.Floor(), Taken: true}
 	if round := t.tick(); followsHead {
 		b.Round = round
 	}

@@ -1,6 +1,7 @@
 package read_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -67,6 +68,25 @@ func TestQuorumPinsAReadAndNeedsAgreement(t *testing.T) {
 		}
 		expect.Equal(t, "the pinned block, which all three must have", failure.Block, 7)
 		expect.Equal(t, "votes in the error", len(failure.Votes), 3)
+	})
+}
+
+func TestOneVotersHeadDoesNotRaiseTheFloorForTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		env := stagetest.NewEnv(t, stagetest.Plain(2)...)
+		a, b := env.Pool.Named("a"), env.Pool.Named("b")
+		a.Reads = &read.Freshness{Next: stagetest.Always(showing(101)), Node: a, Heads: env.Heads, Pool: env.Pool}
+		b.Reads = &read.Freshness{Next: stagetest.Always(showing(100)), Node: b, Heads: env.Heads, Pool: env.Pool}
+		retry := &read.Retry{Router: routerOf(env)}
+		bStartsLate := call.HandlerFunc(func(ctx context.Context, batch call.Batch) []call.Reply {
+			if batch.Endpoint == "b" {
+				<-time.After(time.Millisecond)
+			}
+			return retry.Handle(ctx, batch)
+		})
+		stage := &read.Quorum{Next: bStartsLate, Router: routerOf(env), Dialect: dialect.Ethereum}
+		replies := stage.Handle(read.WithQuorum(t.Context(), 2), call.One(stagetest.Request("eth_blockNumber", "")))
+		expect.Equal(t, "the head that both have", stagetest.Describe(replies), `"0x64"`)
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -89,7 +90,7 @@ func (q *Quorum) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	}
 	voters := q.Router.Readers()
 	voters = voters[:min(len(voters), max(2*need, minVoters))]
-	p := poll{next: q.Next, dialect: q.Dialect, need: need, voters: voters, pinned: map[string]uint64{}}
+	p := poll{next: q.Next, dialect: q.Dialect, heads: q.Router.Heads, need: need, voters: voters, pinned: map[string]uint64{}}
 
 	replies := make([]call.Reply, len(b.Requests))
 	var reads errgroup.Group
@@ -126,6 +127,7 @@ func (q *Quorum) validate(need int) error {
 type poll struct {
 	next    call.Handler
 	dialect *dialect.Dialect
+	heads   *heads.Tracker
 	need    int
 	voters  []*node.Node
 	pinned  map[string]uint64 // the block chosen for each tag
@@ -217,10 +219,12 @@ func (p *poll) ask(ctx context.Context, r *call.Request, block uint64, enough fu
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ballots := make(chan ballot, len(p.voters))
+	// One baseline for all, or the first voter's answer would raise the floor that the others must meet.
+	baseline := p.heads.Begin(r.FollowsHead())
 	for _, n := range p.voters {
 		go func() {
 			b := call.One(r)
-			b.Endpoint = n.Name
+			b.Endpoint, b.Baseline = n.Name, baseline
 			ballots <- ballot{n, p.next.Handle(ctx, b)[0]}
 		}()
 	}

@@ -22,7 +22,9 @@ type Retry struct {
 func (r *Retry) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	rotor := r.Router.Pool.Rotor
 	route := r.Router.route(b)
-	b.Baseline = r.Router.Heads.Begin(b.Any((*call.Request).FollowsHead))
+	if !b.Baseline.Taken {
+		b.Baseline = r.Router.Heads.Begin(b.Any((*call.Request).FollowsHead))
+	}
 	// A shared request that is refused costs each of its calls an attempt, so they need one to spare.
 	// Old state can be slow to read, and would hold up the others.
 	b.Shareable = rotor.Attempts() > 1 && !b.OneAttempt && !route.old
