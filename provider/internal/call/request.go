@@ -1,6 +1,7 @@
 package call
 
 import (
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"math/big"
@@ -8,6 +9,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/rpc"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
@@ -46,8 +48,40 @@ func Encode(d *dialect.Dialect, name string, args ...any) (*Request, error) {
 	if args == nil {
 		return NewRequest(d, name, nil), nil
 	}
-	params, err := json.Marshal(args)
+	params, err := marshalArgs(args)
 	return NewRequest(d, name, params), err
+}
+
+// marshalArgs is json.Marshal, with a shortcut for the arguments of reads that
+// share requests. Reflection would be a tenth of what such a read costs.
+func marshalArgs(args []any) ([]byte, error) {
+	params := append(make([]byte, 0, 80), '[')
+	for i, arg := range args {
+		if i > 0 {
+			params = append(params, ',')
+		}
+		switch arg := arg.(type) {
+		case common.Address:
+			params = appendHex(params, arg[:])
+		case common.Hash:
+			params = appendHex(params, arg[:])
+		case string:
+			params, _ = jsontext.AppendQuote(params, arg) // invalid UTF-8 is replaced
+		default:
+			encoded, err := json.Marshal(arg)
+			if err != nil {
+				return nil, err
+			}
+			params = append(params, encoded...)
+		}
+	}
+	return append(params, ']'), nil
+}
+
+func appendHex(dst, data []byte) []byte {
+	dst = append(dst, `"0x`...)
+	dst = hex.AppendEncode(dst, data)
+	return append(dst, '"')
 }
 
 // BlockArg writes a block number or tag as ethclient does; nil is the newest block.
