@@ -84,3 +84,23 @@ func TestFinalBlockIsNotGuessedFromAFailedCall(t *testing.T) {
 		})
 	}
 }
+
+func TestOneNullOrALongOutageDoesNotMakeAChainOneWithoutFinality(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		w.setHeads(1000)
+		c := w.dial()
+		w.all(getBlock, onFinalized(fakenode.Body(http.StatusBadGateway, "")))
+		for range 2 {
+			_, err := c.FinalBlock(t.Context())
+			expect.Says(t, err, "no endpoint named the finalized block")
+			pass(time.Hour)
+		}
+		w.all(getBlock, onFinalized(func(rw http.ResponseWriter, r *fakenode.Request) {
+			w.all(getBlock, finalizedAt(2))
+			fakenode.Result("null")(rw, r)
+		}))
+		block, err := c.FinalBlock(t.Context())
+		expect.OK(t, err)
+		expect.Equal(t, "the final block after one null", block, 2)
+	})
+}

@@ -107,3 +107,13 @@ func TestSingleEndpointsCanBeAddressed(t *testing.T) {
 		expect.Says(t, calls[0].Error, "is not a read")
 	})
 }
+
+func TestAScreenedTransactionDoesNotCostAnEndpointItsReads(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		c := w.dial()
+		w.all(sendRaw, fakenode.Body(http.StatusForbidden, "<html>Request blocked</html>"))
+		err := c.SendTransaction(t.Context(), payment(0))
+		expect.Equal(t, "the outcome", provider.OutcomeOf(err), provider.Rejected)
+		expect.Equal(t, "the endpoint's state", c.Status().Endpoints[0].State, rotation.Healthy)
+	})
+}

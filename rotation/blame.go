@@ -33,7 +33,7 @@ func (c *run[E, T]) updateHealth(t *try[E], beaten losers[E]) {
 	s := sample{Verdict: t.verdict, origin: t.origin, kind: c.call.Kind, start: t.start, took: t.took}
 	effect := s.Class.policy().effect
 	hadTooLittleTime := t.took >= t.timeout && t.timeout < min(t.member.Timeout.For(c.call.Heavy), fairTimeout)
-	if hadTooLittleTime && effect != success || s.Shared && effect == strike {
+	if hadTooLittleTime && effect != success || s.Shared && effect == strike || s.OfRequest {
 		s.Class, effect = Canceled, noEffect
 	}
 	t.member.attempts.Add(1)

@@ -40,6 +40,8 @@ type Verdict struct {
 	NotSent bool
 	// Shared is set if another call reports the same failure, which must count once.
 	Shared bool
+	// OfRequest is set if the failure may be about this request alone, whatever its class. It is not held against the endpoint.
+	OfRequest bool
 	// Wait is how long the endpoint asked to be left alone.
 	Wait time.Duration
 	// Cause is set when a Connection failure points at this host's network or resolver.

@@ -11,11 +11,11 @@ import (
 	"iter"
 	"runtime/debug"
 	"slices"
-	"strings"
-	"syscall"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/rpcrotor/rpcrotor/internal/syserr"
 )
 
 // The failures that a caller can act on.
@@ -50,11 +50,8 @@ func (s *File) Update(f func(Tx) error) error {
 const batchDelay = 500 * time.Microsecond
 
 func diskError(err error) error {
-	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
-		// Where bbolt grows the file, it keeps only the error's text.
-		if err != nil && (errors.Is(err, errno) || strings.Contains(err.Error(), errno.Error())) {
-			return fmt.Errorf("%w: %w", ErrDiskFull, err)
-		}
+	if syserr.DiskFull(err) {
+		return fmt.Errorf("%w: %w", ErrDiskFull, err)
 	}
 	return err
 }

@@ -23,14 +23,37 @@ import (
 const (
 	// finalityTimeout bounds the wait for one endpoint's finalized block.
 	finalityTimeout = 4 * time.Second
-	// untaggedAfter is how long no endpoint must name a finalized block before the
-	// chain is taken to have none, if the endpoints do not all say so plainly.
+	// A chain is taken to have no finalized block once every endpoint has said so plainly
+	// in so many rounds, so far apart. A single null may be that of a node which is starting.
+	untaggedRounds = 3
+	untaggedPause  = 500 * time.Millisecond
+	// untaggedAfter is the same for endpoints that answer with errors in other words.
 	untaggedAfter = 10 * time.Minute
 )
 
 // Block asks the endpoints for the finalized block, and returns the final
 // block of a chain with the given head. AllUp reports whether every endpoint is healthy.
 func (f *Finality) Block(ctx context.Context, endpoints direct.Endpoints, head uint64, allUp func() bool) (uint64, error) {
+	for {
+		answers := askEndpoints(ctx, endpoints)
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		block, err := f.update(head, answers, allUp())
+		if !errors.Is(err, errUnconfirmed) {
+			return block, err
+		}
+		if !background.Sleep(ctx, untaggedPause) {
+			return 0, ctx.Err()
+		}
+	}
+}
+
+// errUnconfirmed asks for another round, of which there are at most untaggedRounds.
+var errUnconfirmed = errors.New("the endpoints have only just said that they have no finalized block")
+
+// askEndpoints asks until two have named a block.
+func askEndpoints(ctx context.Context, endpoints direct.Endpoints) []finalityAnswer {
 	var (
 		answers []finalityAnswer
 		named   int
@@ -50,10 +73,7 @@ func (f *Finality) Block(ctx context.Context, endpoints direct.Endpoints, head u
 			break
 		}
 	}
-	if err := ctx.Err(); err != nil {
-		return 0, err
-	}
-	return f.update(head, answers, allUp())
+	return answers
 }
 
 // finalityAnswer is one endpoint's answer to a read of the finalized block.
@@ -62,6 +82,8 @@ type finalityAnswer struct {
 	err   error
 	// untagged is set if the error says plainly that the endpoint has no such block.
 	untagged bool
+	// answered is set if the node itself gave the error or a null, and not the way to it.
+	answered bool
 }
 
 func askFinalized(ctx context.Context, endpoints direct.Endpoints, name string) finalityAnswer {
@@ -73,11 +95,11 @@ func askFinalized(ctx context.Context, endpoints direct.Endpoints, name string) 
 	if err := calls[0].Error; err != nil {
 		node, answered := errors.AsType[rpc.Error](err)
 		untagged := answered && (call.ClassOf(err) == rotation.Answer || dialect.NoFinalizedBlock(node.Error()))
-		return finalityAnswer{err: err, untagged: untagged}
+		return finalityAnswer{err: err, untagged: untagged, answered: answered}
 	}
 	block, err := parseBlock(result)
 	if err != nil {
-		return finalityAnswer{err: err, untagged: jsonrpc.IsNull(result)}
+		return finalityAnswer{err: err, untagged: jsonrpc.IsNull(result), answered: true}
 	}
 	return finalityAnswer{block: block.Number}
 }
@@ -87,7 +109,8 @@ type Finality struct {
 	mu     sync.Mutex
 	block  uint64    // the highest that has been returned
 	tagged bool      // an endpoint has named a finalized block
-	since  time.Time // when the endpoints first failed to name one
+	since  time.Time // since when the endpoints have answered without naming one
+	rounds int       // in a row in which they all said plainly that they have none
 }
 
 // update decides the final block from the answers of the endpoints in service.
@@ -96,6 +119,7 @@ func (f *Finality) update(head uint64, answers []finalityAnswer, allUp bool) (ui
 	defer f.mu.Unlock()
 	var blocks []uint64
 	cause, allUntagged := rotation.ErrUnavailable, allUp && len(answers) > 0
+	anyAnswered := slices.ContainsFunc(answers, func(a finalityAnswer) bool { return a.answered })
 	for _, a := range answers {
 		if a.err == nil {
 			blocks = append(blocks, a.block)
@@ -106,15 +130,24 @@ func (f *Finality) update(head uint64, answers []finalityAnswer, allUp bool) (ui
 	if len(blocks) > 0 {
 		slices.Sort(blocks)
 		secondHighest := blocks[max(len(blocks)-2, 0)]
-		f.tagged = true
+		if !f.tagged {
+			f.tagged, f.block = true, 0 // the chain's own word outranks a depth that stood in for it
+		}
 		f.block = max(f.block, min(secondHighest, head))
 		return f.block, nil
 	}
-	if f.since.IsZero() {
+	if f.since.IsZero() || !anyAnswered {
 		f.since = time.Now()
+	}
+	f.rounds++
+	if !allUntagged {
+		f.rounds = 0
 	}
 	if f.tagged || !allUntagged && time.Since(f.since) < untaggedAfter {
 		return 0, fmt.Errorf("no endpoint named the finalized block: %w", cause)
+	}
+	if allUntagged && f.rounds < untaggedRounds {
+		return 0, errUnconfirmed
 	}
 	f.block = max(f.block, head-min(head, follow.Window))
 	return f.block, nil

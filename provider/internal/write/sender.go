@@ -5,8 +5,12 @@ package write
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
+
+	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
@@ -111,7 +115,16 @@ func (s *Sender) attempt(ctx context.Context, n *node.Node, b call.Batch) (*deli
 	if replies[0].NotSent { // which is true of all replies or of none
 		return nil, replies[0].Verdict
 	}
-	return &delivery{to: n, replies: replies}, call.Worst(replies)
+	verdict := call.Worst(replies)
+	verdict.OfRequest = b.Requests[0].Signed != nil && mayBeScreened(verdict)
+	return &delivery{to: n, replies: replies}, verdict
+}
+
+// mayBeScreened reports a refusal that vendors and firewalls also give to one transaction that they
+// do not like. It must not cost the endpoint its reads. If the key is really refused, the next read shows that.
+func mayBeScreened(v rotation.Verdict) bool {
+	status, _ := errors.AsType[rpc.HTTPError](v.Err)
+	return v.Class == rotation.Auth && status.StatusCode != http.StatusUnauthorized
 }
 
 // checkSignedChain refuses a batch that holds a transaction for another chain.
