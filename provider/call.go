@@ -109,7 +109,7 @@ func storeResult(r *call.Request, reply call.Reply, into any) error {
 	case *json.RawMessage:
 		*into = slices.Clone(reply.Result)
 	case json.Unmarshaler: // the result is valid JSON, which json.Unmarshal would check again
-		err = into.UnmarshalJSON(reply.Result)
+		err = into.UnmarshalJSON(slices.Clone(reply.Result))
 	default:
 		err = json.Unmarshal(reply.Result, into)
 	}

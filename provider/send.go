@@ -62,6 +62,8 @@ func encodeTx(tx *types.Transaction) ([]byte, error) {
 // for up to 2 s, within their rate limits and tiers, and returns
 // [Accepted] if one holds or has mined it.
 //
+// If their RateLimit lets it ask nobody in that time, it waits for its turn, for up to 30 s.
+//
 // Otherwise it returns Unknown, as a transaction that no endpoint shows can
 // still be mined. The error is nil unless no endpoint could even say "not found",
 // as when all are down.

@@ -71,6 +71,12 @@ func (q *eventQueue) claim() bool {
 	return claimed
 }
 
+func (q *eventQueue) release() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.delivering = false
+}
+
 // take empties the queue. If it was empty, take also gives up the claim.
 func (q *eventQueue) take() []Event {
 	q.mu.Lock()
@@ -86,11 +92,18 @@ func (r *Rotor[E]) deliverEvents() {
 	if !r.events.claim() {
 		return
 	}
+	done := false
+	defer func() {
+		if !done { // a hook has panicked, and its caller may recover
+			r.events.release()
+		}
+	}()
 	for events := r.events.take(); len(events) > 0; events = r.events.take() {
 		for _, e := range events {
 			r.emit(r.ctx, e)
 		}
 	}
+	done = true
 }
 
 // emit shows an event to the hook and the log. The caller holds no lock.

@@ -138,8 +138,8 @@ func (r *Rotor[E]) watch(outage *Outage) {
 	cause := r.diagnose()
 	r.mu.Lock()
 	r.announce(outage, cause)
+	r.spawn(r.deliverEvents) // apart, as a hook may wait for the end of the outage, which needs the probes below
 	r.mu.Unlock()
-	r.deliverEvents()
 	for r.ctx.Err() == nil {
 		changed := *r.changed.Load()
 		r.mu.Lock()

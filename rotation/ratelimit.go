@@ -46,26 +46,48 @@ func (m *member[E]) takeRate(now time.Time, calls int) bool {
 	return true
 }
 
-// Wait counts one request that is made outside Do against an endpoint's
-// RateLimit, and waits until it may be sent. If that would be after the
-// context's deadline, Wait fails at once and counts nothing.
-func (r *Rotor[E]) Wait(ctx context.Context, target E) error { return r.reserve(ctx, target, false) }
+// Wait waits until an endpoint's RateLimit allows one request that is made outside Do,
+// and counts it. It books no turn ahead, and for up to a second it lets waiting calls go first.
+// It fails if ctx ends first, or at once if no turn can come before its deadline.
+func (r *Rotor[E]) Wait(ctx context.Context, target E) error {
+	m := r.member(target)
+	if m == nil || m.limiter == nil {
+		return nil
+	}
+	start, limited := time.Now(), m.limited.Load()
+	for ctx.Err() == nil && r.ctx.Err() == nil {
+		now := time.Now()
+		callsWait := m.limited.Load() != limited
+		yield := callsWait && now.Sub(start) < time.Second
+		if !yield && m.limiter.AllowN(now, 1) {
+			return nil
+		}
+		limited = m.limited.Load()
+		turn := now.Add(time.Duration(max(1-m.limiter.TokensAt(now), 0) * float64(m.interval())))
+		if deadline, ok := ctx.Deadline(); ok && !turn.Before(deadline) {
+			break
+		}
+		if callsWait { // they look for their turn only now and then
+			turn = turn.Add(min(m.interval(), 2*budgetPoll))
+		}
+		if !turn.After(now) { // by rounding, or as another has just taken it
+			turn = now.Add(time.Microsecond)
+		}
+		sleep(ctx, turn, nil, r.ctx.Done())
+	}
+	return errRateLimit
+}
 
 // Borrow is Wait for a request that calls are waiting on, such as a health
-// check. It may run ahead of the limit by a second's worth and two requests, which later calls make up for.
-func (r *Rotor[E]) Borrow(ctx context.Context, target E) error { return r.reserve(ctx, target, true) }
-
-func (r *Rotor[E]) reserve(ctx context.Context, target E, early bool) error {
+// check. It may run ahead of the limit by a second's worth and three requests, which later calls make up for.
+func (r *Rotor[E]) Borrow(ctx context.Context, target E) error {
 	m := r.member(target)
 	if m == nil || m.limiter == nil {
 		return nil
 	}
 	now := time.Now()
 	reservation := m.limiter.ReserveN(now, 1)
-	due := now.Add(reservation.DelayFrom(now))
-	if early {
-		due = due.Add(-time.Second - 2*m.interval())
-	}
+	due := now.Add(reservation.DelayFrom(now) - time.Second - 3*m.interval())
 	if !due.After(now) {
 		return nil
 	}

@@ -29,7 +29,7 @@ type Config[E comparable] struct {
 	NetworkCheck func(context.Context) error
 	// Hook, if set, sees every Event. It must be quick, and safe for concurrent use.
 	Hook func(context.Context, Event)
-	// Logger gets state changes, and failed attempts at debug cooldowns.
+	// Logger gets state changes, and failed attempts at debug level.
 	Logger zerolog.Logger
 }
 

@@ -205,13 +205,15 @@ func (o audited) apply(s *state, now time.Time) {
 		return
 	}
 	p.delivery.trouble = o.reason
-	if o.finding == noneResembles || o.finding == oneResembles {
-		p.tracking.awaitsAudit, p.ClearedBelow = false, o.count
-		s.touch(p)
+	if o.finding == searching || o.finding == stuck {
+		s.review(p, now)
+		return
 	}
+	p.tracking.awaitsAudit, p.ClearedBelow = false, o.count
+	s.touch(p)
 	if o.finding == oneResembles {
 		p.Held, p.Inclusion = true, Inclusion{Lookalike, o.use.Hash, o.use.Block, o.use.BlockHash}
-	} else if o.finding == noneResembles {
+	} else {
 		s.remove(p)
 		p.conclude(now)
 	}

@@ -2,12 +2,15 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
+
+var errRemoved = errors.New("the endpoint was removed from the list while the request waited for its turn")
 
 // Check makes one read of the client's own, of the endpoint's chain, head or
 // blocks. Calls wait for such reads, so they may run a little ahead of the
@@ -16,15 +19,20 @@ func Check[T any](ctx context.Context, n *Node, q dialect.Query[T]) (value T, ok
 	return query(ctx, n, q, n.pool.Rotor.Borrow)
 }
 
-// Lookup is Check for a read that polls, and so waits for its turn under the RateLimit.
-func Lookup[T any](ctx context.Context, n *Node, q dialect.Query[T]) (value T, ok bool, reply call.Reply) {
+// Poll is Check for a read that is repeated, and so waits for its turn under the RateLimit.
+func Poll[T any](ctx context.Context, n *Node, q dialect.Query[T]) (value T, ok bool, reply call.Reply) {
 	return query(ctx, n, q, n.pool.Rotor.Wait)
 }
 
 func query[T any](ctx context.Context, n *Node, q dialect.Query[T], admit func(context.Context, *Node) error) (value T, ok bool, reply call.Reply) {
 	b := call.One(call.NewRequest(n.dialect, q.Method, []byte(q.Params)))
-	if err := admit(ctx, n); err != nil {
-		// The limit is our own, and this class is not held against the endpoint.
+	listed := n.pool.Has(n)
+	err := admit(ctx, n)
+	if err == nil && listed && !n.pool.Has(n) {
+		err = errRemoved
+	}
+	if err != nil {
+		// The cause is our own, and this class is not held against the endpoint.
 		return value, false, call.FailAll(b, rotation.Verdict{Class: rotation.Resources, Err: err, NotSent: true})[0]
 	}
 	reply = n.Handle(ctx, b)[0]

@@ -1,4 +1,4 @@
-// Package read holds the stages of a read, one to a file. They form two chains:
+// Package read holds the stages of a read. They form two chains:
 //
 //	above rotation.Do:   Quorum -> SplitBatch -> SplitRange -> Retry
 //	inside one attempt:  VerifyChain -> RequireBlock -> Freshness -> RecheckChain -> write.PendingNonce -> AutoBatch -> node.Node

@@ -30,7 +30,7 @@ func (s *VerifyChain) Handle(ctx context.Context, b call.Batch) []call.Reply {
 
 // RecheckChain is the stage that verifies the endpoint again if a connection
 // was lost during the exchange, because the answers may be from a new server.
-// It comes after Freshness in the chain, so that Freshness never learns a head from another chain.
+// It is nearer the node than Freshness, so that Freshness never learns a head from another chain.
 type RecheckChain struct {
 	Next     call.Handler
 	Node     *node.Node

@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -26,13 +25,16 @@ const (
 	LookupWindow = 2 * time.Second
 	// maxAsked bounds the endpoints that one lookup asks.
 	maxAsked = 8
+	// maxWindows bounds the times that an explicit lookup starts again because rate limits let it ask nobody.
+	maxWindows = 15
 )
 
-// finding is what a lookup has learnt.
+// finding is what a lookup has learnt. A higher one outweighs a lower.
 type finding uint8
 
 const (
-	noAnswer finding = iota // no endpoint gave a clear answer
+	noAnswer    finding = iota // no endpoint gave a clear answer
+	rateLimited                // and one was not asked, as its RateLimit had no room
 	notFound
 	found
 )
@@ -53,7 +55,12 @@ func (f *Finder) Lookup(ctx context.Context, id string) (call.Outcome, error) {
 		return call.Unknown, fmt.Errorf("%.100q is not the id of a transaction of %s", id, f.Dialect.Name)
 	}
 	hash := common.HexToHash(id)
-	switch result := f.find(ctx, id, f.History.recipientOf(hash)); {
+	recipient := f.History.recipientOf(hash)
+	result := rateLimited
+	for window := 0; window < maxWindows && result == rateLimited && ctx.Err() == nil; window++ {
+		result = f.find(ctx, id, recipient, false)
+	}
+	switch {
 	case result == found:
 		f.History.markAccepted(hash)
 		return call.Accepted, nil
@@ -61,6 +68,8 @@ func (f *Finder) Lookup(ctx context.Context, id string) (call.Outcome, error) {
 		return call.Unknown, nil
 	case f.Group.Stopped():
 		return call.Unknown, rotation.ErrClosed
+	case result == rateLimited && ctx.Err() == nil:
+		return call.Unknown, fmt.Errorf("looking up %s: %w: their RateLimit left no room for it", id, rotation.ErrUnavailable)
 	}
 	return call.Unknown, fmt.Errorf("looking up %s: %w", id, cmp.Or(ctx.Err(), rotation.ErrUnavailable))
 }
@@ -68,34 +77,40 @@ func (f *Finder) Lookup(ctx context.Context, id string) (call.Outcome, error) {
 // find polls several endpoints side by side, so that one which hangs delays no
 // other, until one has the transaction or LookupWindow has passed. Recipient is the endpoint that it was sent to, or nil.
 //
-// An endpoint of a costlier tier joins in after a quarter of the time, and only if no other has given a clear answer.
-func (f *Finder) find(ctx context.Context, id string, recipient *node.Node) finding {
+// Each costlier tier joins in a quarter of the time after the last, and only if no other has given a clear answer.
+// If afterSend is set, a send is waiting for the result, so the recipient's first question may run ahead of its RateLimit.
+func (f *Finder) find(ctx context.Context, id string, recipient *node.Node, afterSend bool) finding {
 	ctx, unbind := f.Group.Bind(ctx)
 	defer unbind()
 	ctx, cancel := context.WithTimeout(ctx, LookupWindow)
 	defer cancel()
 	deadline, _ := ctx.Deadline()
 	var (
-		polling            sync.WaitGroup
-		anyAnswer, anyFind atomic.Bool
+		polling sync.WaitGroup
+		mu      sync.Mutex
+		best    finding
 	)
+	learn := func(result finding) finding {
+		mu.Lock()
+		defer mu.Unlock()
+		best = max(best, result)
+		return best
+	}
 	nodes, cheapestTier := f.whomToAsk(recipient)
+	quarter := time.Until(deadline) / 4
 	for _, n := range nodes {
 		polling.Go(func() {
-			if n != recipient && n.Tier > cheapestTier {
-				if !background.Sleep(ctx, time.Until(deadline)/4) || anyAnswer.Load() {
+			if steps := tiersBetween(nodes, cheapestTier, n.Tier); n != recipient && steps > 0 {
+				if !background.Sleep(ctx, time.Duration(min(steps, 3))*quarter) || learn(noAnswer) >= notFound {
 					return
 				}
 			}
+			urgent := afterSend && n == recipient
 			for pause := LookupWindow / 32; ; pause *= 2 {
-				switch f.ask(ctx, id, n) {
-				case found:
-					anyFind.Store(true)
+				if learn(f.ask(ctx, id, n, urgent)) == found {
 					cancel()
-				case notFound:
-					anyAnswer.Store(true)
-				case noAnswer:
 				}
+				urgent = false
 				if time.Until(deadline) < pause || !background.Sleep(ctx, pause) {
 					return
 				}
@@ -103,13 +118,18 @@ func (f *Finder) find(ctx context.Context, id string, recipient *node.Node) find
 		})
 	}
 	polling.Wait()
-	switch {
-	case anyFind.Load():
-		return found
-	case anyAnswer.Load():
-		return notFound
+	return best
+}
+
+// tiersBetween counts the different tiers of the nodes that are above low, up to high.
+func tiersBetween(nodes []*node.Node, low, high int) int {
+	tiers := map[int]bool{}
+	for _, n := range nodes {
+		if low < n.Tier && n.Tier <= high {
+			tiers[n.Tier] = true
+		}
 	}
-	return noAnswer
+	return len(tiers)
 }
 
 // whomToAsk lists the recipient first, even if its failure has just put it out
@@ -131,19 +151,25 @@ func (f *Finder) whomToAsk(recipient *node.Node) (nodes []*node.Node, cheapestTi
 	return nodes, cheapestTier
 }
 
-// ask asks one endpoint once, unless it has been removed from the list.
-func (f *Finder) ask(ctx context.Context, id string, n *node.Node) finding {
+// ask asks one endpoint once, unless it has been removed from the list. An urgent question may run ahead of the RateLimit.
+func (f *Finder) ask(ctx context.Context, id string, n *node.Node, urgent bool) finding {
 	if !f.Pool.Has(n) || f.Identity.Verify(ctx, n).Class != rotation.OK {
 		return noAnswer
 	}
+	query := node.Poll[bool]
+	if urgent {
+		query = node.Check[bool]
+	}
 	result := noAnswer
 	for _, q := range f.Dialect.Find(id) {
-		has, understood, reply := node.Lookup(ctx, n, q)
+		has, understood, reply := query(ctx, n, q)
 		if has {
 			return found
 		}
 		if understood || reply.Class == rotation.Missing {
 			result = notFound
+		} else if reply.Class == rotation.Resources {
+			result = max(result, rateLimited)
 		}
 	}
 	return result

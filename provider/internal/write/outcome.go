@@ -62,7 +62,7 @@ func (o Outcomes) decide(ctx context.Context, n *node.Node, b call.Batch, receiv
 func (o Outcomes) outcomeOfFailure(ctx context.Context, n *node.Node, r *call.Request, reply call.Reply) call.Outcome {
 	switch {
 	case reply.InDoubt:
-		if r.Signed != nil && o.Finder.find(ctx, r.Signed.ID, n) == found {
+		if r.Signed != nil && o.Finder.find(ctx, r.Signed.ID, n, true) == found {
 			return call.Accepted
 		}
 		return call.Unknown
@@ -70,7 +70,7 @@ func (o Outcomes) outcomeOfFailure(ctx context.Context, n *node.Node, r *call.Re
 		return call.Accepted
 	case reply.Class == rotation.Answer && r.Signed != nil && r.Signed.Tx != nil:
 		// Some nodes check fees or funds before the nonce, and so refuse a transaction that they have mined.
-		if o.Finder.ask(ctx, r.Signed.ID, n) == found {
+		if o.Finder.ask(ctx, r.Signed.ID, n, true) == found {
 			return call.Accepted
 		}
 	}

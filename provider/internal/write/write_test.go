@@ -125,8 +125,11 @@ func TestLookupsKeepToTheRateLimit(t *testing.T) {
 		for nonce := range uint64(16) {
 			lookups.Go(func() { _, _ = f.finder.Lookup(t.Context(), payment(nonce).Signed.ID) })
 		}
-		lookups.Wait()
+		start := time.Now()
+		<-time.After(2 * time.Second)
 		expect.Between(t, "calls of 16 lookups in 2 s, at 2 a second", f.Network.Nodes[0].Calls(fakenode.Any), 3, 5)
+		lookups.Wait()
+		expect.Between(t, "calls until each has had its turn", f.Network.Nodes[0].Calls(fakenode.Any), 16, 1+int(2*time.Since(start).Seconds()))
 	})
 }
 
