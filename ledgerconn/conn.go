@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 	"github.com/rpcrotor/rpcrotor/provider"
-	"github.com/rpcrotor/rpcrotor/rotation"
 	"github.com/rpcrotor/rpcrotor/workerpool"
 )
 
@@ -112,22 +112,18 @@ func Open(ctx context.Context, cfg Config) (*Conn, error) {
 // dial makes the chain's client, and all that depends on it. During an
 // outage the lanes are stalled, so that calls which wait it out hold no worker.
 func (c *chain) dial(ctx context.Context, lanes ...*workerpool.Lane) (err error) {
-	onOutage := provider.WithHook(func(_ context.Context, e rotation.Event) {
-		if e.Type == rotation.OutageBegan || e.Type == rotation.OutageEnded {
-			for _, lane := range lanes {
-				lane.SetStalled(e.Type == rotation.OutageBegan)
-			}
-		}
-	})
-	cfg := c.cfg
-	cfg.Options = append(slices.Clip(cfg.Options), onOutage)
-	c.client, err = cfg.Dial(ctx)
+	c.client, err = c.cfg.Dial(ctx)
 	if err != nil {
 		return err
 	}
+	direct.Of(c.client).WatchOutage(func(outage bool) {
+		for _, lane := range lanes {
+			lane.SetStalled(outage)
+		}
+	})
 	c.watcher.chain = c
 	c.estimator = fees.NewEstimator(c.client)
-	c.manager = txmgr.New(backend{c.transactions()}, cfg.GapAfter)
+	c.manager = txmgr.New(backend{c.transactions()}, c.cfg.GapAfter)
 	return nil
 }
 

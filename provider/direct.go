@@ -88,6 +88,8 @@ func (d directEndpoints) Demote(endpoint, reason string) {
 	}
 }
 
+func (d directEndpoints) WatchOutage(tell func(outage bool)) { d.pipeline.pool.Outage.Watch(tell) }
+
 func (directEndpoints) WithoutQuorum(ctx context.Context) context.Context {
 	return read.WithoutQuorum(ctx)
 }

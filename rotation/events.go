@@ -100,6 +100,9 @@ func (r *Rotor[E]) deliverEvents() {
 	}()
 	for events := r.events.take(); len(events) > 0; events = r.events.take() {
 		for _, e := range events {
+			if r.cfg.OnOutage != nil && (e.Type == OutageBegan || e.Type == OutageEnded) {
+				r.cfg.OnOutage(e.Type == OutageBegan)
+			}
 			r.emit(r.ctx, e)
 		}
 	}

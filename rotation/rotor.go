@@ -29,6 +29,8 @@ type Config[E comparable] struct {
 	NetworkCheck func(context.Context) error
 	// Hook, if set, sees every Event. It must be quick, and safe for concurrent use.
 	Hook func(context.Context, Event)
+	// OnOutage, if set, is told when an outage begins and when it ends. Unlike Hook, it costs calls nothing.
+	OnOutage func(began bool)
 	// Logger gets state changes, and failed attempts at debug level.
 	Logger zerolog.Logger
 }

@@ -24,6 +24,8 @@ type Endpoints interface {
 	Send(ctx context.Context, tx *types.Transaction, avoid []string) (endpoint string, err error)
 	// Demote keeps writes away from an endpoint for a while, if another can take them.
 	Demote(endpoint, reason string)
+	// WatchOutage has one function told whether there is an outage: now, and at each change. It must be quick.
+	WatchOutage(func(outage bool))
 	// WithoutQuorum undoes provider.WithQuorum.
 	WithoutQuorum(context.Context) context.Context
 }

@@ -16,7 +16,8 @@ import (
 // Pool is a client's list of nodes. It is safe for concurrent use once it is open.
 type Pool struct {
 	// Rotor keeps the nodes' health, and chooses among them.
-	Rotor *rotation.Rotor[*Node]
+	Rotor  *rotation.Rotor[*Node]
+	Outage OutageWatch
 
 	settings *settings.Client
 	dialect  *dialect.Dialect
@@ -46,7 +47,9 @@ func (p *Pool) Open(urls string, attach func(*Node), probe func(context.Context,
 	}
 	p.list = list
 	p.nodes.Store(&nodes)
-	p.Rotor, err = rotation.New(settings.RotorConfig(p.settings, probe), rotorEndpoints(nodes))
+	cfg := settings.RotorConfig(p.settings, probe)
+	cfg.OnOutage = p.Outage.set
+	p.Rotor, err = rotation.New(cfg, rotorEndpoints(nodes))
 	return err
 }
 

@@ -69,7 +69,10 @@ func (p *progress) unanswered() (call.Batch, []int) {
 			indexes = append(indexes, i)
 		}
 	}
-	b := p.batch.Pick(indexes)
+	b := p.batch
+	if len(indexes) < len(b.Requests) {
+		b = b.Pick(indexes)
+	}
 	p.batch.Shareable = false // sharing may be why the first attempt fails
 	return b, indexes
 }
