@@ -19,6 +19,9 @@
 // before their bytes leave. Direct payments live in memory, and are sent again
 // only when their caller asks.
 //
+// Sync's steps are in resolve.go, lookup.go and finalize.go. Advance's are in
+// advance.go and drain.go, with judge.go for estimates that fail, and backup.go for restored journals.
+//
 // # Rules
 //
 //   - Bytes that have left can be mined, whatever an endpoint said. They are kept and watched.

@@ -1,7 +1,6 @@
 package txmgr
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -9,7 +8,7 @@ import (
 )
 
 // observation is something that has happened. Applying one is the only way in which a state changes.
-// This file has those of the chain, and delivery.go has those of sends.
+// This file has those of the chain, and delivery.go those of sends. The others stand beside the code that makes them.
 type observation interface {
 	apply(s *state, now time.Time)
 }
@@ -186,57 +185,5 @@ func (o orphaned) apply(s *state, now time.Time) {
 		s.setCount(max(min(s.count, p.Nonce), s.Floor))
 		s.touch(p)
 		s.review(p, now)
-	}
-}
-
-// finalized says that a block is on the chain for good.
-type finalized struct{ block common.Hash }
-
-func (o finalized) apply(s *state, now time.Time) {
-	s.accountForNonces() // before the payments leave, and Floor passes them
-	var ended []*Payment
-	for _, p := range s.payments {
-		if p.included() && p.Inclusion.BlockHash == o.block && !p.Held {
-			ended = append(ended, p)
-		}
-	}
-	for _, p := range ended {
-		s.Floor = max(s.Floor, p.Nonce+1)
-		s.touch(p)
-		result := p.Inclusion.Result
-		p.Held = p.isEntry() && (result == NoReceipt || result == Lookalike || result == Untraced)
-		p.tracking.awaitsAudit = len(s.laterSpans(p)) > 0
-		if p.Held || p.tracking.awaitsAudit {
-			s.review(p, now)
-			continue
-		}
-		s.remove(p)
-		p.conclude(now)
-	}
-	s.setCount(max(s.count, s.Floor))
-}
-
-// conclude ends a payment whose nonce a final block has used.
-func (p *Payment) conclude(now time.Time) {
-	in := p.Inclusion
-	displaced := fmt.Sprintf("transaction %s used nonce %d", in.Hash, p.Nonce)
-	// The nonce was never this payment's to lose if no node took it, or if it was used before it was chosen.
-	staleNonce := !p.Accepted || in.Block <= p.Since
-	signedByUs := p.isEntry() && p.Given == nil
-	switch {
-	case in.Result == Succeeded, in.Result == NoReceipt:
-		p.end(Mined, "", now)
-	case in.Result == Failed:
-		p.end(Reverted, p.Reason, now)
-	case p.Cancel == ByExpiry:
-		p.end(Expired, p.CancelNote, now)
-	case p.Cancel == ByCaller:
-		p.end(Replaced, p.CancelNote, now)
-	case in.Result == Cancelled && signedByUs && p.Requeue, in.Result == Displaced && signedByUs && staleNonce:
-		p.requeue("")
-	case in.Result == Cancelled:
-		p.end(Replaced, p.CancelNote, now)
-	default:
-		p.end(Replaced, displaced, now)
 	}
 }

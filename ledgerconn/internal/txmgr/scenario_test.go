@@ -206,13 +206,15 @@ func TestTheSavedFloorOutlastsANodeThatLags(t *testing.T) {
 }
 
 func TestRaisesGrowUntilOneIsTaken(t *testing.T) {
-	s := newScenario(t)
-	s.raise, s.minTip, s.endpoints = true, simTip+1, s.endpoints[:1]
-	s.everyNode(func(n *simNode) { n.minBump = 100 })
-	e := s.add(works)
-	s.pass(12)
-	s.expectStates("with a node that wants twice the fee", "mined:1")
-	expect.Between(t, "variants", len(e.Variants), 3, 5)
+	for _, monad := range []bool{false, true} {
+		s := newScenario(t)
+		s.raise, s.minTip, s.endpoints, s.hidesPools = true, simTip+1, s.endpoints[:1], monad
+		s.everyNode(func(n *simNode) { n.minBump = 100 })
+		e := s.add(works)
+		s.pass(14)
+		s.expectStates(fmt.Sprint("with a node that wants twice the fee, in Monad's words: ", monad), "mined:1")
+		expect.Between(t, "variants", len(e.Variants), 3, 5)
+	}
 }
 
 func TestAnEndpointThatSwallowsSendsIsDemoted(t *testing.T) {

@@ -322,6 +322,9 @@ func (p *simProcess) admit(n *simNode, tx *types.Transaction) Answer {
 	case tx.Cost().Cmp(big.NewInt(n.tip().balance)) > 0:
 		return Answer{Outcome: provider.Rejected, Judged: true, Refusal: dialect.NoFunds}
 	case held != nil && tx.GasTipCap().Cmp(fees.Bump(held.GasTipCap(), n.minBump)) < 0:
+		if p.hidesPools {
+			return Answer{Outcome: provider.Rejected, Judged: true, Refusal: dialect.NonceInPool}
+		}
 		return Answer{Outcome: provider.Rejected, Judged: true, Refusal: dialect.ReplacementUnderpriced}
 	}
 	n.pool[tx.Nonce()] = tx
