@@ -163,7 +163,7 @@ func (q *Queue) fillGap(ctx context.Context) error {
 	}
 	nonce := inspect(a, func(s *state, _ time.Time) uint64 { return s.count })
 	free := !occupied(nonce, a.backend.Pools(ctx, a.address))
-	filler := &Payment{filler: true, Cancel: ByCaller, tag: a.manager.newTag()}
+	filler := &Payment{filler: true, Cancel: ByCaller, tag: a.manager.directTag()}
 	return q.send(ctx, filler, true, func() (*types.Transaction, error) {
 		a.mu.Lock()
 		isGap := free && nonce == a.state.freeNonce(0) && nonce < entry.Nonce

@@ -119,7 +119,7 @@ func (a *Account) sendUnlessRefusedEarlier(ctx context.Context, content fees.Con
 	p := a.state.refusedLike(content)
 	retry := p != nil
 	if !retry {
-		p = &Payment{Content: content, Nonce: a.state.freeNonce(d.leastNonce), tag: a.manager.newTag()}
+		p = &Payment{Content: content, Nonce: a.state.freeNonce(d.leastNonce), tag: a.manager.directTag()}
 	}
 	blocked := retry && !a.state.canReuse(p)
 	before := *p
@@ -183,7 +183,7 @@ func (a *Account) directAt(nonce uint64, tx *types.Transaction) (p *Payment, kno
 			return p, true
 		}
 	}
-	p = &Payment{Nonce: nonce, tag: a.manager.newTag()}
+	p = &Payment{Nonce: nonce, tag: a.manager.directTag()}
 	if tx != nil {
 		p.tag = fees.TagOf(tx.GasFeeCap()) // so that an entry knows a speed-up of its transaction
 	}

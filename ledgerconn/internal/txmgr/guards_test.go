@@ -368,3 +368,17 @@ func TestAnEntryThatEveryEndpointDropsSaysSoAndBlocksNoOther(t *testing.T) {
 		expect.Equal(t, "the entry behind it after 30 s", s.disk.entries[1].State, Mined)
 	}
 }
+
+func TestADirectPaymentNeverHasTheTagOfAnEntry(t *testing.T) {
+	s := newScenario(t)
+	for range 20 {
+		e := s.add(works)
+		s.account.manager.newTag = e.feeTag
+		s.sending = &intent{}
+		sent, err := s.account.Send(t.Context(), e.Content, sign)
+		expect.OK(t, err)
+		if tag := fees.TagOf(sent.Tx.GasFeeCap()); tag == e.feeTag() {
+			t.Errorf("a direct payment that drew the tag of %s was sent with it: %d", e.Key, tag)
+		}
+	}
+}

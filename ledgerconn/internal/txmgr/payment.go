@@ -225,7 +225,13 @@ func (p *Payment) feeTag() uint64 {
 		return p.tag
 	}
 	sum := crypto.Keccak256(fmt.Append(nil, p.Key, " ", p.SubmittedAt.UnixMicro()))
-	return binary.BigEndian.Uint64(sum) % fees.Tags
+	return binary.BigEndian.Uint64(sum)%fees.Tags | 1
+}
+
+// directTag draws the tag of a new direct payment. It is even, and an entry's is odd,
+// because an entry may get the nonce of a refused direct payment that does the same.
+func (m *Manager) directTag() uint64 {
+	return m.newTag() &^ 1
 }
 
 // paidBy reports whether a use of its nonce is a transaction that was signed to pay it.
