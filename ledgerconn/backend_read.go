@@ -18,17 +18,15 @@ import (
 	"github.com/ethereum/go-ethereum/rpc"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
 
-// These bound the reads that one task makes side by side.
-const (
-	maxReceiptReads = 64
-	maxBlockReads   = 8
-)
+// maxReceiptReads bounds the receipts that one task reads side by side.
+const maxReceiptReads = 64
 
 // BlockTime is asked at every step of every account, and a whole Status costs more than it is worth.
 func (b backend) BlockTime() time.Duration {
@@ -147,16 +145,13 @@ func (b backend) HasCode(ctx context.Context, address common.Address, block uint
 
 func (b backend) Uses(ctx context.Context, account common.Address, first, last uint64) ([]txmgr.Use, error) {
 	return read(ctx, b.dispatcher, func(ctx context.Context) ([]txmgr.Use, error) {
-		byBlock := make([][]txmgr.Use, last-first+1)
-		reads, ctx := errgroup.WithContext(ctx)
-		reads.SetLimit(maxBlockReads)
-		for i := range byBlock {
-			reads.Go(func() (err error) {
-				byBlock[i], err = b.usesIn(ctx, account, first+uint64(i))
-				return err
-			})
+		var numbers []uint64
+		for offset := range last - first + 1 {
+			numbers = append(numbers, first+offset)
 		}
-		err := reads.Wait()
+		byBlock, err := background.Map(ctx, numbers, func(ctx context.Context, number uint64) ([]txmgr.Use, error) {
+			return b.usesIn(ctx, account, number)
+		})
 		return slices.Concat(byBlock...), err
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
 
@@ -83,14 +84,7 @@ func (x *watch) lookIn(mined map[common.Hash]bool) {
 
 func (x *watch) rouse() {
 	x.settled = false
-	signal(x.wake)
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
+	background.Wake(x.wake)
 }
 
 func (w *watcher) remove(x *watch) {
@@ -192,7 +186,7 @@ func (w *watcher) saw(ctx context.Context, block provider.BlockSummary) bool {
 		return false
 	}
 	for wake := range w.subscribers {
-		signal(wake)
+		background.Wake(wake)
 	}
 	blind := !w.live
 	w.live, w.pace = block.Transactions != nil, pace

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/settings"
-	"github.com/rpcrotor/rpcrotor/provider/internal/background"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
@@ -28,9 +29,7 @@ func (o *Outbox) keepHouse() {
 			deleted, _ = o.store.Forget(ctx, time.Now().Add(-o.cfg.Keep))
 		}
 		log.update(o.Status())
-		select {
-		case <-time.After(min(pause, 10*time.Second)):
-		case <-ctx.Done():
+		if !background.Sleep(ctx, min(pause, 10*time.Second)) {
 			return
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
 	"github.com/ethereum/go-ethereum/common"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
@@ -183,10 +184,7 @@ func (o *Outbox) notify(key string) {
 	o.waitersMu.Lock()
 	defer o.waitersMu.Unlock()
 	for _, changed := range o.waiters[key] {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
+		background.Wake(changed)
 	}
 }
 

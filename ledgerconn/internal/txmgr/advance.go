@@ -9,6 +9,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 )
 
@@ -119,7 +120,7 @@ func (q *Queue) send(ctx context.Context, p *Payment, empty bool, next func() (*
 	wasWatching := inspect(a, (*state).activity) == active
 	_, err = a.transmit(q.cfg.Abort, p, tx, empty)
 	if !wasWatching && inspect(a, (*state).activity) == active {
-		signal(q.wakeWatcher)
+		background.Wake(q.wakeWatcher)
 	}
 	return err
 }

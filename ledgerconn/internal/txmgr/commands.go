@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/rpcrotor/rpcrotor/internal/background"
 )
 
 // command changes one entry at the operator's word. The entry is the one in memory if it has a nonce and is not final.
@@ -37,7 +39,7 @@ func (q *Queue) command(ctx context.Context, key string, change func(s *state, p
 	s.review(p, now)
 	s.touch(p)
 	q.Wake()
-	signal(q.wakeWatcher)
+	background.Wake(q.wakeWatcher)
 	return a.observeLocked(ctx)
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/lru"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 )
 
@@ -93,17 +94,10 @@ func together(tasks ...func() error) error {
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 { // under synctest, timers that are due at once can crash the race detector
+	if !background.Sleep(ctx, d) {
 		return ctx.Err()
 	}
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return nil
 }
 
 // Handle is embedded in ledgerconn.Chain, so that package outbox can reach

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/rpcrotor/rpcrotor/internal/background"
 )
 
 // QueueConfig is what an outbox gives an account.
@@ -77,14 +79,7 @@ func (q *Queue) Detach() {
 }
 
 // Wake tells Run that an entry has been added or changed.
-func (q *Queue) Wake() { signal(q.wakeSender) }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (q *Queue) Wake() { background.Wake(q.wakeSender) }
 
 // slowSigner is how long a signer may take before Problem tells of it.
 const slowSigner = 5 * time.Second

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/rpcrotor/rpcrotor/internal/background"
 )
 
 // activity is how much an account has to do.
@@ -65,9 +67,9 @@ func (q *Queue) Run(ctx context.Context) {
 		case err != nil:
 			_ = q.account.manager.sleep(ctx, pause)
 		case queued || busy >= unsettled || stale:
-			waitFor(ctx, q.wakeSender, pause)
+			background.SleepOrWake(ctx, pause, q.wakeSender)
 		case busy == awaitingFinality:
-			waitFor(ctx, q.wakeSender, time.Minute)
+			background.SleepOrWake(ctx, time.Minute, q.wakeSender)
 		default:
 			q.mu.Lock()
 			q.syncErr = nil
@@ -99,7 +101,7 @@ func (q *Queue) watch(ctx context.Context) {
 	}()
 	for failures := 0; ctx.Err() == nil; {
 		if inspect(a, (*state).activity) == idle {
-			waitFor(ctx, q.wakeWatcher, time.Minute)
+			background.SleepOrWake(ctx, time.Minute, q.wakeWatcher)
 			continue
 		}
 		more, err := false, q.cfg.Ready(ctx)
@@ -134,17 +136,7 @@ func (q *Queue) watch(ctx context.Context) {
 		}
 		_ = a.manager.sleep(ctx, min(least, 100*time.Millisecond))
 		if !more {
-			waitFor(ctx, q.wakeWatcher, pause)
+			background.SleepOrWake(ctx, pause, q.wakeWatcher)
 		}
-	}
-}
-
-func waitFor(ctx context.Context, wake <-chan struct{}, limit time.Duration) {
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case <-wake:
-	case <-timer.C:
-	case <-ctx.Done():
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rpcrotor/rpcrotor/internal/background"
 )
 
 // maxHold bounds how long a batch goes on growing.
@@ -171,9 +173,4 @@ func (b *Batcher[Q, A]) leave(joined *batch[Q, A]) {
 
 func (bt *batch[Q, A]) isTrial() bool { return len(bt.requests) > bt.proven }
 
-func (bt *batch[Q, A]) wakeLeader() {
-	select {
-	case bt.ready <- struct{}{}:
-	default:
-	}
-}
+func (bt *batch[Q, A]) wakeLeader() { background.Wake(bt.ready) }

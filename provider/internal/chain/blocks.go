@@ -10,9 +10,9 @@ import (
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	jsonv2 "github.com/go-json-experiment/json"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
-	"github.com/rpcrotor/rpcrotor/provider/internal/background"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/decode"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"

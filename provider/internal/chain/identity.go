@@ -13,8 +13,8 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
-	"github.com/rpcrotor/rpcrotor/provider/internal/background"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"

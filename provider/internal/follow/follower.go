@@ -15,7 +15,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/lru"
 
-	"github.com/rpcrotor/rpcrotor/provider/internal/background"
+	"github.com/rpcrotor/rpcrotor/internal/background"
 )
 
 // Block is a block with the hash that the node gave it, which on some chains cannot be recomputed.
@@ -127,10 +127,7 @@ func (f *Follower) newest() (*Block, <-chan struct{}) {
 
 // refresh asks for a poll now.
 func (f *Follower) refresh() {
-	select {
-	case f.pollNow <- struct{}{}:
-	default:
-	}
+	background.Wake(f.pollNow)
 }
 
 const minPollGap = 20 * time.Millisecond

@@ -8,8 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
-	"github.com/rpcrotor/rpcrotor/provider/internal/background"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 )
 

@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rpcrotor/rpcrotor/provider/internal/background"
+	"github.com/rpcrotor/rpcrotor/internal/background"
 )
 
 // Source is one endpoint's view of the chain.

@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
 	"github.com/rpcrotor/rpcrotor/internal/settings"
 	"github.com/rpcrotor/rpcrotor/internal/wire"
-	"github.com/rpcrotor/rpcrotor/provider/internal/background"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 	"github.com/rpcrotor/rpcrotor/provider/internal/limit"

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/settings"
-	"github.com/rpcrotor/rpcrotor/provider/internal/background"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 

@@ -11,11 +11,11 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/internal/settings"
-	"github.com/rpcrotor/rpcrotor/provider/internal/background"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"

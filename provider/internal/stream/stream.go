@@ -14,7 +14,7 @@ import (
 	"github.com/ethereum/go-ethereum/event"
 	"github.com/rs/zerolog"
 
-	"github.com/rpcrotor/rpcrotor/provider/internal/background"
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"

@@ -1,4 +1,5 @@
 // Package background runs a client's goroutines, so that Close can end them and wait for them.
+// It also has the ways in which goroutines sleep, wake each other, and work side by side.
 package background
 
 import (
