@@ -164,8 +164,9 @@ func (b backend) usesIn(ctx context.Context, account common.Address, number uint
 	} else if err != nil {
 		return nil, err
 	}
-	if uint64(block.Number) != number || block.Hash == (common.Hash{}) {
-		return nil, fmt.Errorf("block %d came in place of %d, or has no hash", block.Number, number)
+	got := header{Number: block.Number, Hash: block.Hash}
+	if err := got.check(number); err != nil {
+		return nil, err
 	}
 	var uses []txmgr.Use
 	for _, tx := range block.Transactions {

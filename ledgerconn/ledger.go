@@ -58,7 +58,9 @@ func (l *Ledger) Build(ctx context.Context, from common.Address, tx Tx) (*types.
 //
 // With a nil Pending you may send the payment again. If it was refused, and the endpoint
 // passed it on all the same, the next Send with the same To, Value and Data returns that
-// transaction and makes no other. That holds for an hour, and for this Conn only.
+// transaction and makes no other. That holds for an hour, and for this Conn only. If another
+// payment has taken its nonce, the retry waits for one block and not for finality, so a reorg
+// can still let both tries through. The outbox has none of these limits.
 func (l *Ledger) Send(ctx context.Context, from Account, tx Tx) (*Pending, error) {
 	content, err := tx.content()
 	if err != nil {

@@ -32,8 +32,8 @@ func (r row) measure(urls []string) (theirs, ours cost, ratio float64, err error
 			return theirs, ours, 0, err
 		}
 		defer stop()
-		_, err = r.turn(ctx, sides[i])
-		if err != nil { // to warm up
+		_, err = r.turn(ctx, sides[i]) // to warm up
+		if err != nil {
 			return theirs, ours, 0, err
 		}
 	}

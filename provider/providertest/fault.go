@@ -76,13 +76,18 @@ func HTMLPage() Fault {
 // LoseWriteReplies lets the node accept each transaction, and then cuts the
 // connection before the reply. Reads work as usual.
 func LoseWriteReplies() Fault {
+	return afterSend(func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
+}
+
+// afterSend lets the node take each send, and then has answer reply in its place.
+func afterSend(answer func(w http.ResponseWriter, r *http.Request, next http.Handler)) Fault {
 	return intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if !holdsSend(r) {
+		if !bytes.Contains(rewind(r), []byte(`"eth_send`)) {
 			next.ServeHTTP(w, r)
 			return
 		}
 		next.ServeHTTP(httptest.NewRecorder(), r)
-		panic(http.ErrAbortHandler)
+		answer(w, r, next)
 	})
 }
 

@@ -1,7 +1,6 @@
 package providertest
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"math/rand/v2"
@@ -37,17 +36,10 @@ func LoadBalance(seed uint64, others ...*Endpoint) Fault {
 
 // ForwardThenRefuse lets the node accept each transaction, and then answers with a 429. Reads work as usual.
 func ForwardThenRefuse() Fault {
-	return intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if !holdsSend(r) {
-			next.ServeHTTP(w, r)
-			return
-		}
-		next.ServeHTTP(httptest.NewRecorder(), r)
+	return afterSend(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		RateLimit().wrap(next).ServeHTTP(w, r)
 	})
 }
-
-func holdsSend(r *http.Request) bool { return bytes.Contains(rewind(r), []byte(`"eth_send`)) }
 
 // PruneIndex makes the node forget where its transactions are. Asked by hash, it gives null
 // for a receipt and for a transaction that is mined. Its blocks and its pool are still whole.

@@ -43,9 +43,11 @@ func (q *Queue) Advance(ctx context.Context) (queued bool, err error) {
 	return queued, unlessOvertaken(err)
 }
 
-// unlessOvertaken drops the errors which only mean that the next round will see newer facts.
+// overtaken reports an error which only means that the next round will see newer facts.
+func overtaken(err error) bool { return errors.Is(err, errOvertaken) || errors.Is(err, ErrConflict) }
+
 func unlessOvertaken(err error) error {
-	if errors.Is(err, errOvertaken) || errors.Is(err, ErrConflict) {
+	if overtaken(err) {
 		return nil
 	}
 	return err

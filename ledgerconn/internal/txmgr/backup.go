@@ -38,7 +38,7 @@ func (q *Queue) checkBackup(ctx context.Context, r *round, p *Payment) (cleared 
 	a.mu.Unlock()
 	switch {
 	case !inherited:
-		return true, left, "", nil
+		return true, dequeued, "", nil
 	case unexplained: // what used those nonces may be this entry, from a run that the file has forgotten
 		return false, waits, waitReason, nil
 	case pooled:
@@ -46,13 +46,13 @@ func (q *Queue) checkBackup(ctx context.Context, r *round, p *Payment) (cleared 
 	case unproved:
 		return false, waits, waitReason, nil
 	case len(spans) == 0:
-		return true, left, "", nil
+		return true, dequeued, "", nil
 	}
 
 	use, finding, reason := q.investigate(ctx, p, spans, r.head)
 	switch finding {
 	case noneResembles:
-		return true, left, "", nil
+		return true, dequeued, "", nil
 	case searching:
 		return false, waits, reason, nil
 	case stuck:
@@ -63,7 +63,7 @@ func (q *Queue) checkBackup(ctx context.Context, r *round, p *Payment) (cleared 
 	p.Held, p.ClearedBelow = true, count
 	p.Inclusion = Inclusion{Hash: use.Hash, Block: use.Block, BlockHash: use.BlockHash}
 	p.Reason = fmt.Sprintf("it is held, as %s, and %s does the same as this entry: check whether that paid it, and call Resolve", backupNote, use.Hash)
-	return false, left, "", a.saveLocked(ctx, p)
+	return false, dequeued, "", a.saveLocked(ctx, p)
 }
 
 // finding is where the audit stands for one entry.
@@ -107,7 +107,7 @@ func (s *state) laterSpans(p *Payment) []Span {
 }
 
 // awaitingAudit returns an entry that would end as unpaid, but for its laterSpans, or nil.
-func (s *state) awaitingAudit(time.Time) *Payment {
+func (s *state) awaitingAudit() *Payment {
 	if i := slices.IndexFunc(s.payments, func(p *Payment) bool { return p.tracking.awaitsAudit }); i >= 0 {
 		return s.payments[i]
 	}
@@ -118,7 +118,7 @@ func (s *state) awaitingAudit(time.Time) *Payment {
 func (q *Queue) auditEnding(ctx context.Context) error {
 	a := q.account
 	a.mu.Lock()
-	p := a.state.awaitingAudit(time.Time{})
+	p := a.state.awaitingAudit()
 	if p == nil {
 		a.mu.Unlock()
 		return nil

@@ -6,8 +6,6 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
-
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 )
 
 // Watch makes Sync follow a direct payment, until stop is called.
@@ -100,9 +98,8 @@ func (a *Account) mined(ctx context.Context, p *Payment, receipt *Receipt) Progr
 	if receipt.Failed {
 		result = Failed
 	}
-	use := Use{Nonce: tx.Nonce(), Hash: tx.Hash(), Content: fees.ContentOf(tx), FeeCap: tx.GasFeeCap()}
 	// An error is the journal's, about an entry that shares the nonce. Sync finds that entry's end again.
-	_ = a.observe(ctx, used{use: use.in(receipt), result: result})
+	_ = a.observe(ctx, used{use: useOf(tx).in(receipt), result: result})
 	return Progress{Receipt: receipt, Mined: tx}
 }
 
@@ -116,7 +113,7 @@ func (a *Account) gap(ctx context.Context) *Gap {
 	if ours && s.dropped(next) && !next.managed() {
 		for _, p := range s.from(s.count) {
 			if p.Nonce <= s.count+maxLookups && !p.managed() && !p.Released && s.dropped(p) {
-				gap.Dropped = append(gap.Dropped, Sent{Payment: p, Tx: p.lastTaken()})
+				gap.Dropped = append(gap.Dropped, Sent{Payment: p, Tx: p.lastTaken().Tx})
 			}
 		}
 	}
@@ -133,15 +130,4 @@ func (a *Account) gap(ctx context.Context) *Gap {
 		return nil
 	}
 	return gap
-}
-
-// lastTaken is the newest variant that was not refused, or else the newest.
-func (p *Payment) lastTaken() *types.Transaction {
-	wanted := p.wanted()
-	for _, v := range wanted {
-		if !v.refused() {
-			return v.Tx
-		}
-	}
-	return wanted[0].Tx
 }

@@ -26,10 +26,10 @@ const (
 type outcome uint8
 
 const (
-	left    outcome = iota // it was sent, held or ended
-	waits                  // it waits for something that a later block will bring, and so do those behind it
-	parked                 // it cannot be sent for now, and is tried again after a pause
-	failing                // its estimate fails
+	dequeued outcome = iota // it was sent, held or ended
+	waits                   // it waits for something that a later block will bring, and so do those behind it
+	parked                  // it cannot be sent for now, and is tried again after a pause
+	failing                 // its estimate fails
 )
 
 // round is what is read once for all the entries that one Advance sends.
@@ -94,10 +94,10 @@ func (q *Queue) drain(ctx context.Context) (queued bool, err error) {
 		if !q.account.manager.now().Before(q.retryAt) {
 			result, err = q.tryFirst(ctx, &r, p)
 		}
-		if err == nil && result != left && q.failing.setAside {
+		if err == nil && result != dequeued && q.failing.setAside {
 			err = q.overtake(ctx, &r, p)
 		}
-		if err != nil || result != left {
+		if err != nil || result != dequeued {
 			return true, err
 		}
 	}
@@ -111,23 +111,20 @@ func (q *Queue) tryFirst(ctx context.Context, r *round, p *Payment) (outcome, er
 	if result == failing {
 		result, reason, err = q.judge(ctx, r, p, err)
 	}
-	if ctx.Err() != nil || unlessOvertaken(err) == nil && err != nil {
+	if ctx.Err() != nil || overtaken(err) {
 		return waits, err
 	}
 	if err != nil {
 		result, reason = parked, Brief(err)
 	}
-	if result == left {
-		return left, nil
+	if result == dequeued {
+		return dequeued, nil
 	}
 	if result == parked {
 		q.parks++
 		q.retryAt = inspect(q.account, func(s *state, now time.Time) time.Time { return now.Add(s.backoff(q.parks, maxParkPause)) })
 	}
-	if noteErr := q.note(ctx, p, reason); noteErr != nil {
-		return result, noteErr
-	}
-	return result, nil
+	return result, q.note(ctx, p, reason)
 }
 
 // try sends one queued entry if it can. If its estimate fails, the error is the Verdict.
@@ -153,10 +150,10 @@ func (q *Queue) try(ctx context.Context, r *round, p *Payment) (result outcome, 
 		return result, reason, err
 	}
 	if p.overdue(a.manager.now()) {
-		return left, "", q.end(ctx, p, Expired, expiredNote)
+		return dequeued, "", q.end(ctx, p, Expired, expiredNote)
 	}
 	if beyondAnyBalance(p.Content.Value) {
-		return left, "", q.end(ctx, p, Rejected, "insufficient funds: its value is more than any account can hold")
+		return dequeued, "", q.end(ctx, p, Rejected, "insufficient funds: its value is more than any account can hold")
 	}
 	offer, err := r.market.TaggedOffer(fees.Offer{}, p.feeTag())
 	if err != nil {
@@ -202,7 +199,7 @@ func (q *Queue) trySigned(ctx context.Context, p *Payment) (outcome, string, err
 		return ""
 	})
 	if rival != "" { // it would push that one out of the pool
-		return left, "", q.end(ctx, p, Rejected, fmt.Sprintf("its nonce is that of entry %q", rival))
+		return dequeued, "", q.end(ctx, p, Rejected, fmt.Sprintf("its nonce is that of entry %q", rival))
 	}
 	err := q.send(ctx, p, false, func() (*types.Transaction, error) { return p.Given, nil })
 	return q.afterFirstSend(p, err)
@@ -213,10 +210,10 @@ func (q *Queue) afterFirstSend(p *Payment, err error) (outcome, string, error) {
 		return parked, "", err
 	}
 	after := inspect(q.account, func(*state, time.Time) Payment { return p.Snapshot() })
-	if after.State == Queued { // nothing left
+	if after.State == Queued { // no byte of it was sent
 		return parked, after.Reason, nil
 	}
-	return left, "", nil
+	return dequeued, "", nil
 }
 
 // blocked reports whether the payments in flight keep a queued entry from being sent.
@@ -256,7 +253,7 @@ func (q *Queue) affords(r *round, value *big.Int, gas uint64, offer fees.Offer) 
 	a.mu.Unlock()
 	switch {
 	case r.balance.Cmp(cost) >= 0:
-		return true, left, ""
+		return true, dequeued, ""
 	case moving: // they will cost less than they may, and may bring money in
 		return false, waits, waitReason
 	}

@@ -106,7 +106,7 @@ func (q *Queue) judge(ctx context.Context, r *round, p *Payment, failure error) 
 	a.mu.Lock()
 	a.state.failedInARow++
 	a.mu.Unlock()
-	return left, "", q.end(ctx, p, Rejected, verdict.Words)
+	return dequeued, "", q.end(ctx, p, Rejected, verdict.Words)
 }
 
 // failureIsShared reports that an entry is part of a run of failures, as when a token is paused.
@@ -154,7 +154,7 @@ func (q *Queue) overtake(ctx context.Context, r *round, first *Payment) error {
 		result, reason, err := q.try(ctx, r, p)
 		verdict, fails := errors.AsType[*Verdict](err)
 		switch {
-		case result == left && err == nil:
+		case result == dequeued && err == nil:
 		case fails && !inspect(q.account, func(s *state, _ time.Time) bool { return s.moving() }):
 			f.passedOver, f.heldThrough = p.Sequence, max(f.heldThrough, p.Sequence)
 			f.passed++

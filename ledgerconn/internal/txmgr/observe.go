@@ -7,7 +7,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 )
 
-// observation is something that has happened. Applying one is the only way in which a state changes.
+// observation is something that has happened. Applying one updates the state, and marks the entries to be saved.
 // This file has those of the chain, and delivery.go those of sends. The others stand beside the code that makes them.
 type observation interface {
 	apply(s *state, now time.Time)

@@ -204,6 +204,17 @@ func (p *Payment) wanted() []*Variant {
 	return wanted
 }
 
+// lastTaken is the newest wanted variant that was not refused, or else the newest.
+func (p *Payment) lastTaken() *Variant {
+	wanted := p.wanted()
+	for _, v := range wanted {
+		if !v.refused() {
+			return v
+		}
+	}
+	return wanted[0]
+}
+
 // allRefused reports that no endpoint took any variant, by their own word.
 func (p *Payment) allRefused() bool {
 	return !p.Accepted && !slices.ContainsFunc(p.Variants, func(v Variant) bool { return !v.refused() })

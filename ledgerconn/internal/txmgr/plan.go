@@ -70,7 +70,7 @@ func (s *state) plan(p *Payment, now time.Time, denied policy) action {
 	newest := wanted[0]
 	raiseNotTaken := newest.refused() && !d.outbid
 	if d.missing || d.stalled || raiseNotTaken || p.ResendOnce {
-		again := s.variantToResend(p, wanted)
+		again := p.variantToResend()
 		if again.refused() || p.cancelling() || p.ResendOnce {
 			return action{resend: again.Tx}
 		}
@@ -98,16 +98,12 @@ func (s *state) signable(p *Payment, now time.Time) bool {
 }
 
 // variantToResend is the newest. While that is refused, it takes turns with the newest that was not.
-func (s *state) variantToResend(p *Payment, wanted []*Variant) *Variant {
+func (p *Payment) variantToResend() *Variant {
 	d := &p.delivery
 	if (d.missing || d.stalled) && d.failures%2 == 1 {
-		for _, v := range wanted {
-			if !v.refused() {
-				return v
-			}
-		}
+		return p.lastTaken()
 	}
-	return wanted[0]
+	return p.wanted()[0]
 }
 
 // idled says that there was nothing to send for a payment, given the policies that said no.

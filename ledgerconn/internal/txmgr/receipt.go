@@ -92,6 +92,9 @@ func (a *Account) cannotFail(ctx context.Context, use Use) bool {
 	head := a.state.head
 	estimated := slices.ContainsFunc(a.state.at(use.Nonce), func(p *Payment) bool { return p.isEntry() && p.Content.Gas == 0 && p.paidBy(use) })
 	a.mu.Unlock()
+	if !estimated {
+		return false
+	}
 	hasCode, err = a.backend.HasCode(ctx, *to, max(head, use.Block))
-	return estimated && err == nil && !hasCode
+	return err == nil && !hasCode
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/core/types"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 )
@@ -37,7 +38,7 @@ func (a *Account) readReceipts(ctx context.Context) error {
 	for _, p := range a.state.unresolved(a.manager.now(), maxReceipts) {
 		for _, v := range p.Variants {
 			hashes = append(hashes, v.Tx.Hash())
-			uses = append(uses, Use{Nonce: p.Nonce, Hash: v.Tx.Hash(), Content: fees.ContentOf(v.Tx), FeeCap: v.Tx.GasFeeCap()})
+			uses = append(uses, useOf(v.Tx))
 		}
 	}
 	a.mu.Unlock()
@@ -52,6 +53,11 @@ func (a *Account) readReceipts(ctx context.Context) error {
 		}
 	}
 	return cmp.Or(a.observe(ctx, found...), err)
+}
+
+// useOf describes a transaction of ours whose block is not yet known.
+func useOf(tx *types.Transaction) Use {
+	return Use{Nonce: tx.Nonce(), Hash: tx.Hash(), Content: fees.ContentOf(tx), FeeCap: tx.GasFeeCap()}
 }
 
 // in returns the use with the block of its receipt.

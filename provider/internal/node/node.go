@@ -3,7 +3,7 @@
 // about its endpoint. A Pool is the list of nodes, with the rotor that chooses among them.
 //
 // Every request counts against the endpoint's RateLimit. rotation.Do counts
-// those of an attempt, and [Check] and [Lookup] those that the client makes for itself.
+// those of an attempt, and [Check] and [Poll] those that the client makes for itself.
 package node
 
 import (
