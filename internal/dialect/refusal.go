@@ -18,7 +18,7 @@ var (
 	replacementUnderpriced = words(`replacement`, `same nonce.{0,80}(fee|price)`, `(fee|price).{0,80}same nonce`)
 	nonceInPool            = words(`same nonce`, `had higher priority`)
 	nonceUsed              = words(`nonce (is |was )?too (low|small)`, `nonce .{0,30}(already|been used)`, `old nonce`)
-	poolFull               = words(`pool is full`, `account limit exceeded`, `in flight transaction limit`)
+	poolFull               = words(`(tx ?|mem ?)?pool is full`, `account limit exceeded`, `in flight transaction limit`)
 	noFunds                = words(`insufficient (funds|balance)`, `enough funds`, `upfront (gas )?cost`, `reserve balance`)
 	feeTooLow              = words(`under ?priced`, `(fee|gas price|tip)\b.{0,40}(too low|less than|below)`)
 )

@@ -17,6 +17,8 @@ func TestRefusalsAreToldApartByTheirWords(t *testing.T) {
 		"transaction underpriced":                     dialect.FeeTooLow,
 		"max fee per gas less than block base fee":    dialect.FeeTooLow,
 		"nonce too low: next nonce 5, tx nonce 4":     dialect.NonceUsed,
+		"txpool is full":                              dialect.PoolFull,
+		"mempool is full":                             dialect.PoolFull,
 		"account limit exceeded":                      dialect.PoolFull,
 		"Transaction fee cap exceeded":                dialect.OtherRefusal, // a higher fee would not help
 		"transaction too large":                       dialect.OtherRefusal,
