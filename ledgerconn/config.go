@@ -39,6 +39,7 @@ type ChainConfig struct {
 	MaxRetries  *int
 	Timeouts    provider.Timeouts
 	FailFast    bool
+	Proofs      bool
 	ReadMethods []string
 	// Options holds any other, such as a logger.
 	Options []provider.Option `yaml:"-"`
@@ -188,6 +189,9 @@ func (c ChainConfig) options() []provider.Option {
 	}
 	if c.MaxRetries != nil {
 		opts = append(opts, provider.WithMaxRetries(*c.MaxRetries))
+	}
+	if c.Proofs {
+		opts = append(opts, provider.WithProofs())
 	}
 	if c.FailFast {
 		opts = append(opts, provider.WithFailFast())

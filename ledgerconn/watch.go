@@ -9,6 +9,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/rpcrotor/rpcrotor/internal/background"
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
 
@@ -161,11 +162,10 @@ func (w *watcher) used(account common.Address, count uint64) {
 
 func (w *watcher) run(ctx context.Context) {
 	for {
-		for block, err := range w.chain.client.FollowBlocks(ctx) {
-			if err != nil || !w.saw(ctx, block) {
-				break
-			}
-		}
+		// Whatever ends it, the waits poll until it runs again.
+		_ = direct.Of(w.chain.client).FollowBlocks(ctx, func(number uint64, txs []common.Hash) bool {
+			return w.saw(ctx, provider.BlockSummary{Number: number, Transactions: txs})
+		})
 		w.saw(ctx, provider.BlockSummary{})
 		if _, err := w.chain.sleep(ctx, time.Now().Add(max(w.chain.cfg.RetryTimeout, time.Second)), nil); err != nil {
 			return

@@ -108,6 +108,7 @@ var (
 	head    = gauge("head", "The highest block that is believed.", "chain")
 	state   = gauge("endpoint_state", "1 for the state that an endpoint is in.", "chain", "endpoint", "state")
 	lag     = gauge("endpoint_lag_blocks", "How far an endpoint was behind the head when it was last heard.", "chain", "endpoint")
+	caught  = gauge("endpoint_caught_total", "Wrong answers that an endpoint was caught at, by the check that caught it.", "chain", "endpoint", "check")
 	tasks   = gauge("pool_tasks", "Tasks that are running or queued.", "lane", "state")
 	entries = gauge("outbox_entries", "Entries that are queued or in flight. The held are among the queued.", "chain", "state")
 )
@@ -143,6 +144,9 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 		for _, e := range s.Endpoints {
 			for _, each := range []rotation.State{rotation.Healthy, rotation.Slow, rotation.Cooling, rotation.Trial, rotation.Barred} {
 				set(state, one[e.State == each], chain, e.Name, string(each))
+			}
+			for _, c := range e.Caught {
+				out <- prometheus.MustNewConstMetric(caught, prometheus.CounterValue, float64(c.Count), chain, e.Name, c.Check)
 			}
 			if e.Head > 0 {
 				set(lag, float64(s.Head-min(s.Head, e.Head)), chain, e.Name)

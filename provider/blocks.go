@@ -26,13 +26,12 @@ func readAs[T any](ctx context.Context, c *Client, format decode.Format[T], meth
 	if err != nil {
 		return value, err
 	}
-	r.Decode = format.Fast
-	return format.Decode(c.pipeline.reads.Handle(ctx, call.One(r))[0])
+	return format.Decode(c.pipeline.reads.Handle(ctx, call.One(format.Request(r)))[0])
 }
 
 // blockFormat falls back on ethclient, which also fetches a block's uncles.
 func blockFormat(ctx context.Context, c *Client) decode.Format[*types.Block] {
-	format := decode.NewFormat(decode.Block)
+	format := decode.BlockFormat
 	format.Fallback = func(result []byte) (*types.Block, error) {
 		block, err := roundtrip.Unwrap(c.ethClient.BlockByNumber(roundtrip.WithReplay(ctx, result), nil))
 		return block, suggest("AnyBlockByNumber or AnyBlockByHash", err)
@@ -41,7 +40,7 @@ func blockFormat(ctx context.Context, c *Client) decode.Format[*types.Block] {
 }
 
 func transactionFormat(ctx context.Context, c *Client) decode.Format[decode.Placed] {
-	format := decode.NewFormat(decode.Transaction)
+	format := decode.TransactionFormat
 	format.Fallback = func(result []byte) (placed decode.Placed, err error) {
 		placed.Tx, placed.Pending, err = c.ethClient.TransactionByHash(roundtrip.WithReplay(ctx, result), common.Hash{})
 		return placed, suggest("AnyTransactionByHash", err)
@@ -84,7 +83,7 @@ func (c *Client) BlockReceipts(ctx context.Context, block rpc.BlockNumberOrHash)
 }
 
 // TransactionReceipt returns the receipt of a mined transaction. It gives
-// ethereum.NotFound only after a second endpoint, if one is at hand, has none either.
+// ethereum.NotFound only after the other endpoints that are at hand have none either.
 func (c *Client) TransactionReceipt(ctx context.Context, hash common.Hash) (*types.Receipt, error) {
 	return readAs(ctx, c, decode.ReceiptFormat, "eth_getTransactionReceipt", hash)
 }

@@ -48,11 +48,12 @@ func Dial(ctx context.Context, urls string, opts ...Option) (*Client, error) {
 		core.Close()
 		return nil, fmt.Errorf("rpcrotor: %w", err)
 	}
+	streams := core.pipeline.newStreams()
 	return &Client{
 		RPC:          core,
 		ethClient:    ethclient.NewClient(inner),
-		directHandle: direct.NewHandle(directEndpoints{core.pipeline}),
-		streams:      core.pipeline.newStreams(),
+		directHandle: direct.NewHandle(directEndpoints{core.pipeline, streams}),
+		streams:      streams,
 	}, nil
 }
 

@@ -103,10 +103,16 @@ type reader interface {
 	TransactionSender(context.Context, *types.Transaction, common.Hash, uint) (common.Address, error)
 }
 
-// typedRead makes the method's typed call, and returns all that it gave.
-func typedRead(ctx context.Context, c reader, method string) (any, error) {
-	var hash common.Hash
-	switch method {
+// typedRead makes the typed call for what a recorded request names, and returns all that it gave.
+func typedRead(ctx context.Context, c reader, request recordedRequest) (any, error) {
+	var (
+		hash  common.Hash
+		block rpc.BlockNumberOrHash
+	)
+	if len(request.Params) > 0 { // whichever of the two it is
+		_, _ = json.Unmarshal(request.Params[0], &hash), json.Unmarshal(request.Params[0], &block)
+	}
+	switch request.Method {
 	case "eth_call":
 		return c.CallContract(ctx, ethereum.CallMsg{}, nil)
 	case "eth_estimateGas":
@@ -122,9 +128,9 @@ func typedRead(ctx context.Context, c reader, method string) (any, error) {
 	case "eth_getTransactionCount":
 		return c.NonceAt(ctx, someone, nil)
 	case "eth_getLogs":
-		return c.FilterLogs(ctx, ethereum.FilterQuery{BlockHash: &hash})
+		return c.FilterLogs(ctx, ethereum.FilterQuery{ToBlock: big.NewInt(100)})
 	case "eth_getBlockReceipts":
-		return c.BlockReceipts(ctx, rpc.BlockNumberOrHashWithHash(hash, false))
+		return c.BlockReceipts(ctx, block)
 	case "eth_getTransactionReceipt":
 		return c.TransactionReceipt(ctx, hash)
 	case "eth_getTransactionByHash":
@@ -135,8 +141,9 @@ func typedRead(ctx context.Context, c reader, method string) (any, error) {
 		block, err := c.BlockByHash(ctx, hash)
 		return partsOf(ctx, c, header, block), err
 	default:
-		header, _ := c.HeaderByNumber(ctx, big.NewInt(1))
-		block, err := c.BlockByNumber(ctx, big.NewInt(1))
+		number := big.NewInt(block.BlockNumber.Int64())
+		header, _ := c.HeaderByNumber(ctx, number)
+		block, err := c.BlockByNumber(ctx, number)
 		return partsOf(ctx, c, header, block), err
 	}
 }
@@ -177,14 +184,15 @@ func TestRecordingsGiveWhatEthclientGives(t *testing.T) {
 				expect.Equal(t, "raw result", string(got), string(want))
 				expect.Equal(t, "raw error", describeError(gotErr), describeError(wantErr))
 
-				wantValue, wantErr := typedRead(t.Context(), ethclient.NewClient(peer), request.Method)
+				wantValue, wantErr := typedRead(t.Context(), ethclient.NewClient(peer), request)
 				for _, ours := range []reader{c, c.Eth()} {
-					gotValue, gotErr := typedRead(t.Context(), ours, request.Method)
+					gotValue, gotErr := typedRead(t.Context(), ours, request)
 					got, _ = json.Marshal(gotValue)
 					want, _ = json.Marshal(wantValue)
 					expect.Equal(t, "typed result", string(got), string(want))
 					expect.Equal(t, "typed error", describeError(gotErr), describeError(wantErr))
 				}
+				expectNobodyCaught(t, c)
 			})
 		})
 	}

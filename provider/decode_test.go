@@ -76,9 +76,9 @@ type twins struct {
 	theirs *ethclient.Client
 }
 
-func newTwins(t testing.TB) *twins {
+func newTwins(t testing.TB, opts ...provider.Option) *twins {
 	s := serveNodes(t, "HTTP1", 1)
-	tw := &twins{node: s.nodes[0], ours: s.dial(t)}
+	tw := &twins{node: s.nodes[0], ours: s.dial(t, opts...)}
 	tw.node.Head.Store(1 << 62)
 	for _, method := range []string{"eth_getLogs", "eth_getBlockReceipts", "eth_getTransactionReceipt", "eth_getBlockByHash", "eth_getBlockByNumber", "eth_getTransactionByHash"} {
 		tw.node.On(method, func(w http.ResponseWriter, r *fakenode.Request) {
@@ -159,7 +159,7 @@ func damage(w io.Writer, s *sample.Source, value any, rarity int) {
 }
 
 func TestDecodersAgreeWithGeth(t *testing.T) {
-	tw := newTwins(t)
+	tw := newTwins(t, unchecked) // a damaged result is not the one that was asked for
 	for shape := range shapes {
 		accepted, rounds := 0, 250
 		for seed := range uint64(rounds) {
@@ -186,7 +186,7 @@ func FuzzDecodersAgreeWithGeth(f *testing.F) {
 			f.Add(uint8(shape), sample.JSON(shapes[shape].make(sample.New(seed, 7))))
 		}
 	}
-	tw := newTwins(f)
+	tw := newTwins(f, unchecked)
 	f.Fuzz(func(t *testing.T, shape uint8, result []byte) {
 		// What is not JSON is a failed attempt, and so is a null for logs.
 		if json.Valid(result) && strings.TrimSpace(string(result)) != "null" {
@@ -211,7 +211,7 @@ func TestResultsFromASharedBatchAreDecoded(t *testing.T) {
 		for range 50 {
 			all.Go(func() {
 				for range 5 {
-					got, _, err := c.TransactionByHash(t.Context(), common.Hash{1})
+					got, _, err := c.TransactionByHash(t.Context(), common.HexToHash(tx["hash"].(string)))
 					expect.Equal(t, "its hash", err == nil && got.Hash().Hex() == tx["hash"], true)
 				}
 			})
@@ -241,9 +241,10 @@ func TestLargeResultsDoNotShareTheirBuffer(t *testing.T) {
 	tw := newTwins(t)
 	var want, got [][]types.Log
 	for seed := range uint64(4) {
-		tw.result.Store(new(sample.JSON(sample.New(seed, 7).Logs(100))))
+		s := sample.New(seed, 7)
+		tw.result.Store(new(sample.JSON(s.Logs(100))))
 		for c, into := range map[decoding]*[][]types.Log{tw.ours: &got, tw.theirs: &want} {
-			logs, err := c.FilterLogs(t.Context(), ethereum.FilterQuery{BlockHash: &common.Hash{1}})
+			logs, err := c.FilterLogs(t.Context(), ethereum.FilterQuery{BlockHash: &s.Hash})
 			expect.OK(t, err)
 			*into = append(*into, logs)
 		}
@@ -282,7 +283,7 @@ func TestBlocksWithForeignTransactionsCanBeRead(t *testing.T) {
 	receipt := s.Receipts(1)[0]
 	receipt["l1Fee"], receipt["blockHash"] = "0x123", nil
 	tw.result.Store(new(sample.JSON(receipt)))
-	r, err := tw.ours.AnyTransactionReceipt(t.Context(), common.Hash{1})
+	r, err := tw.ours.AnyTransactionReceipt(t.Context(), common.HexToHash(receipt["transactionHash"].(string)))
 	expect.OK(t, err)
 	expect.Equal(t, "l1Fee", string(r.Extra["l1Fee"]), `"0x123"`)
 }

@@ -5,21 +5,27 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"
 	"github.com/rpcrotor/rpcrotor/provider/internal/read"
+	"github.com/rpcrotor/rpcrotor/provider/internal/stream"
 )
 
 // directHandle is an alias so that the embedded field is not exported.
 type directHandle = direct.Handle
 
 // directEndpoints implements direct.Endpoints, which documents its methods.
-type directEndpoints struct{ pipeline *pipeline }
+type directEndpoints struct {
+	pipeline *pipeline
+	streams  *stream.Streams
+}
 
 const maxReaders = 8
 
@@ -89,6 +95,10 @@ func (d directEndpoints) Demote(endpoint, reason string) {
 }
 
 func (d directEndpoints) WatchOutage(tell func(outage bool)) { d.pipeline.pool.Outage.Watch(tell) }
+
+func (d directEndpoints) FollowBlocks(ctx context.Context, yield func(number uint64, txs []common.Hash) bool) error {
+	return d.streams.FollowBlocks(ctx, false, func(b *follow.Block) bool { return yield(b.Number, b.Transactions) })
+}
 
 func (directEndpoints) WithoutQuorum(ctx context.Context) context.Context {
 	return read.WithoutQuorum(ctx)

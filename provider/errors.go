@@ -24,6 +24,8 @@ var (
 	// ErrReorg is wrapped when a reorg undoes blocks that a stream of logs or
 	// heads can no longer take back. Discard what came from them, and read it again.
 	ErrReorg = follow.ErrReorg
+	// ErrUnprovable is wrapped, under [WithProofs], when no endpoint's receipts match the root in their block's header.
+	ErrUnprovable = read.ErrUnprovable
 )
 
 // ClassOf returns the class of an error from a Client. For a call that gave up

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum"
+	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
@@ -174,7 +175,7 @@ func TestReceiptRaisesTheFloor(t *testing.T) {
 		c := w.dial()
 		readAt(t, c)
 		w.Nodes[1].Head.Store(101)
-		w.Nodes[1].On("eth_getTransactionReceipt", fakenode.Result(`{"blockHash":"`+payment(0).Hash().Hex()+`","blockNumber":"0x65"}`))
+		w.Nodes[1].On("eth_getTransactionReceipt", fakenode.Result(fmt.Sprintf(`{"transactionHash":"%s","blockHash":"%#064x","blockNumber":"0x65"}`, payment(0).Hash(), 102)))
 		expect.OK(t, c.CallContext(t.Context(), nil, "eth_getTransactionReceipt", payment(0).Hash()))
 		expect.Equal(t, "block", readAt(t, c), 101)
 	})
@@ -226,14 +227,14 @@ func TestFloorComesDownWhenItsOnlyWitnessIsGone(t *testing.T) {
 func TestLogsComeOnlyFromAnEndpointThatHasTheirBlocks(t *testing.T) {
 	inBubble(t, 2, func(t *testing.T, w world) {
 		w.Nodes[0].Head.Store(80)
-		w.Nodes[1].On("eth_getLogs", fakenode.Result(`["whole"]`))
+		w.Nodes[1].On("eth_getLogs", ranged(1000, 1, nil))
 		c := w.dial()
-		var list []string
+		var list []types.Log
 		logs := func() error {
 			return c.CallContext(t.Context(), &list, "eth_getLogs", map[string]string{"fromBlock": "0x32", "toBlock": "0x5a"})
 		}
 		expect.OK(t, logs())
-		expect.Equal(t, "logs", fmt.Sprint(list), "[whole]")
+		expectRun(t, list, 0x32, 0x5a-0x32+1)
 		w.Break(1, fakenode.ErrRefused)
 		expect.Equal(t, "class", provider.ClassOf(logs()), rotation.Behind)
 	})

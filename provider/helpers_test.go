@@ -25,6 +25,7 @@ import (
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
+	"github.com/rpcrotor/rpcrotor/internal/settings"
 	"github.com/rpcrotor/rpcrotor/internal/wsbridge"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
@@ -269,4 +270,19 @@ func (w world) mine(interval time.Duration, nodes ...int) {
 			}
 		}
 	}()
+}
+
+// unchecked is the option that passes results on as they come.
+func unchecked(c *settings.Client) error {
+	c.Unchecked = true
+	return nil
+}
+
+func expectNobodyCaught(t testing.TB, c *provider.Client) {
+	t.Helper()
+	for _, e := range c.Status().Endpoints {
+		if len(e.Caught) > 0 || e.Forked {
+			t.Errorf("%s is sound, and was caught at %+v; forked: %v", e.Name, e.Caught, e.Forked)
+		}
+	}
 }

@@ -118,6 +118,17 @@ func WithFailFast() Option {
 	}
 }
 
+// WithProofs makes every read of logs or receipts provably whole. Each is answered from
+// the receipts of whole blocks, which must match the root in the block's header. A range
+// of logs then costs two calls for each of its blocks. On a chain whose roots cannot be
+// recomputed, such reads fail with [ErrUnprovable].
+func WithProofs() Option {
+	return func(c *settings.Client) error {
+		c.Proofs = true
+		return nil
+	}
+}
+
 // WithTLS sets the TLS configuration, for private roots or client certificates.
 func WithTLS(cfg *tls.Config) Option {
 	return func(c *settings.Client) error {

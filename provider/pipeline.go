@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/lru"
+
 	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/settings"
@@ -15,6 +18,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"
 	"github.com/rpcrotor/rpcrotor/provider/internal/read"
 	"github.com/rpcrotor/rpcrotor/provider/internal/stream"
+	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
 	"github.com/rpcrotor/rpcrotor/provider/internal/write"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -28,6 +32,9 @@ type pipeline struct {
 	heads    *heads.Tracker
 	identity *chain.Identity
 	health   chain.Health
+	forks    *chain.Forks
+	quirks   *verify.Quirks
+	mined    *lru.Cache[common.Hash, struct{}] // transactions that the caller has seen in a block
 	history  *write.History
 	finder   *write.Finder
 	router   read.Router
@@ -53,6 +60,9 @@ func newPipeline(family Family, urls string, opts []Option) (*pipeline, error) {
 	p.identity = &chain.Identity{Pool: p.pool, Heads: p.heads, Group: p.group, Dialect: d, Logger: s.Logger}
 	p.identity.Require(s.Chain)
 	p.health = chain.Health{Pool: p.pool, Identity: p.identity, Heads: p.heads, Dialect: d}
+	p.forks = chain.NewForks(p.pool, p.heads, p.identity, p.group)
+	p.quirks = verify.NewQuirks()
+	p.mined = lru.NewCache[common.Hash, struct{}](8192)
 
 	p.router = read.Router{Pool: p.pool, Heads: p.heads, RecipientFor: p.history.RecipientFor}
 	p.retry = &read.Retry{Router: p.router}
@@ -80,6 +90,11 @@ func (p *pipeline) attach(n *node.Node) {
 // Each line wraps the one before it, so a read meets them from the bottom up.
 func (p *pipeline) outerChain() call.Handler {
 	h := p.retry
+	if p.settings.Proofs {
+		h = &read.Proof{Next: h}
+	} else if !p.settings.Unchecked {
+		h = &read.CrossCheck{Next: h, Router: p.router}
+	}
 	h = &read.SplitRange{Next: h, Router: p.router, MaxReply: p.settings.MaxReply}
 	h = &read.SplitBatch{Next: h, Router: p.router, Timeout: p.settings.CallTimeout()}
 	h = &read.Quorum{Next: h, Router: p.router, Dialect: p.dialect}
@@ -92,18 +107,29 @@ func (p *pipeline) attemptChain(n *node.Node) call.Handler {
 	h = &read.AutoBatch{Next: h, BatchLimit: &n.BatchLimit}
 	h = &write.PendingNonce{Next: h, Node: n, History: p.history}
 	h = &read.RecheckChain{Next: h, Node: n, Verifier: p.identity}
+	if p.settings.Unchecked {
+		return &read.VerifyChain{Next: h, Node: n, Verifier: p.identity}
+	}
+	h = read.NewIntegrity(h, n, p.pool, p.quirks)
+	h = &read.ProveHead{Next: h, Node: n, Heads: p.heads, Pool: p.pool, Dialect: p.dialect, Mined: p.mined}
+	h = &read.Preconfirmed{Next: h, Node: n, Heads: p.heads}
 	h = &read.Freshness{Next: h, Node: n, Heads: p.heads, Pool: p.pool}
+	if p.dialect.Header != "" {
+		h = &read.Canonical{Next: h, Node: n, Forks: p.forks}
+	}
 	h = read.NewRequireBlock(h, n, p.heads)
 	h = &read.VerifyChain{Next: h, Node: n, Verifier: p.identity}
 	return h
 }
 
 // writeChain returns the stages that a write passes on n, from the bottom up. A
-// stage here must call Next at most once. The two from package read check the
-// reads that a caller has put in one batch with a write, and leave the write's reply alone.
+// stage here must call Next at most once. Those from package read check the
+// reads that a caller has put in one batch with a write, and leave the write's outcome alone.
 func (p *pipeline) writeChain(n *node.Node) call.Handler {
 	var h call.Handler = n
 	h = &read.RecheckChain{Next: h, Node: n, Verifier: p.identity}
+	h = read.NewIntegrity(h, n, p.pool, p.quirks)
+	h = &read.Preconfirmed{Next: h, Node: n, Heads: p.heads}
 	h = &read.Freshness{Next: h, Node: n, Heads: p.heads, Pool: p.pool}
 	h = &write.CheckResult{Next: h, Dialect: p.dialect, Redactor: n.Redactor}
 	return h
@@ -112,14 +138,17 @@ func (p *pipeline) writeChain(n *node.Node) call.Handler {
 // newStreams returns the subscriptions and log scans of an Ethereum client, which sit on top of the outer chain.
 func (p *pipeline) newStreams() *stream.Streams {
 	blocks := chain.Blocks{Reads: p.reads}
-	listener := &chain.Listener{Pool: p.pool, Identity: p.identity, Heads: p.heads, Logger: p.settings.Logger}
+	listener := &chain.Listener{Pool: p.pool, Identity: p.identity, Heads: p.heads, Quirks: p.quirks, Logger: p.settings.Logger}
+	logs := stream.Logs{Reads: p.reads, Router: p.router, MaxReply: p.settings.MaxReply}
 	return &stream.Streams{
-		Follower: follow.New(p.group, blocks, listener, p.heads.Pace),
-		Blocks:   blocks,
-		Logs:     stream.Logs{Reads: p.reads, Router: p.router, MaxReply: p.settings.MaxReply},
-		Pool:     p.pool,
-		Group:    p.group,
-		Logger:   p.settings.Logger,
+		Follower:  follow.New(p.group, blocks, listener, p.heads.Pace),
+		Blocks:    blocks,
+		Logs:      logs,
+		BlockLogs: stream.NewBlockLogs(blocks, logs, p.group),
+		Proofs:    p.settings.Proofs,
+		Pool:      p.pool,
+		Group:     p.group,
+		Logger:    p.settings.Logger,
 	}
 }
 

@@ -2,11 +2,12 @@ package provider_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"math/big"
 	"net/http"
 	"reflect"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"testing"
 
 	"github.com/ethereum/go-ethereum"
@@ -38,17 +39,17 @@ func TestReadsSendWhatEthclientSends(t *testing.T) {
 		choices[reflect.TypeOf(v)] = append(choices[reflect.TypeOf(v)], v)
 	}
 	s := serveNodes(t, "HTTP1", 1)
-	ours := s.dial(t)
+	ours := s.dial(t, unchecked) // as checks add reads of their own
 	theirs, err := ethclient.Dial(s.http[0].URL)
 	expect.OK(t, err)
 	defer theirs.Close()
 	_, err = ours.BlockNumber(t.Context())
 	expect.OK(t, err)
-	var sent atomic.Pointer[[]any]
+	var sent sync.Map // the first params of each method
 	s.nodes[0].On(fakenode.Any, func(w http.ResponseWriter, r *fakenode.Request) {
 		var params any
 		_ = json.Unmarshal(r.Calls[0].Params, &params)
-		sent.Store(&[]any{r.Calls[0].Method, params})
+		sent.LoadOrStore(r.Calls[0].Method, params)
 		fakenode.Error(-32602, "invalid argument 0")(w, r)
 	})
 
@@ -62,14 +63,35 @@ func TestReadsSendWhatEthclientSends(t *testing.T) {
 				values := choices[method.Type.In(i)]
 				args = append(args, reflect.ValueOf(values[choice%len(values)]))
 			}
-			var requests [2][]any
+			var (
+				name     any
+				requests [2]any
+			)
 			for i, client := range []any{theirs, ours} {
+				sent.Clear()
 				out := reflect.ValueOf(client).MethodByName(method.Name).Call(args)
 				_, coded := reflect.TypeAssert[rpc.Error](out[len(out)-1])
 				expect.Equal(t, method.Name+" gives an rpc.Error", coded, true)
-				requests[i] = *sent.Swap(nil)
+				if i == 0 {
+					for name = range sent.Range { // it has made one call
+						break
+					}
+				}
+				var asked bool
+				requests[i], asked = sent.Load(name)
+				expect.Equal(t, fmt.Sprint(method.Name, " calls ", name), asked, true)
+			}
+			if message, ok := firstParam(requests[0]).(map[string]any); ok && message["input"] != nil {
+				message["data"] = message["input"] // which some nodes read in its place
 			}
 			expect.Equal(t, method.Name, cmp.Diff(requests[0], requests[1]), "")
 		}
 	}
+}
+
+func firstParam(params any) any {
+	if list, _ := params.([]any); len(list) > 0 {
+		return list[0]
+	}
+	return nil
 }

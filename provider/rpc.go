@@ -49,6 +49,9 @@ func (c *RPC) Close() { c.pipeline.close() }
 func (c *RPC) SetEndpoints(urls string, settings ...Endpoint) error {
 	// Fix keeps the new endpoints from electing another chain.
 	err := c.pipeline.pool.Replace(urls, settings, c.pipeline.identity.Fix)
+	if err == nil {
+		c.pipeline.forks.Reset()
+	}
 	if err == nil || errors.Is(err, ErrClosed) {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/provider/internal/node"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -27,11 +28,25 @@ type EndpointStatus struct {
 	rotation.Status
 	Network string // by its own word; empty if unknown
 	Head    uint64 // the highest block that it is known to have
-	// Stale is set while it is passed over for lagging, or for claiming a head that cannot be true.
+	// Stale is set while it is passed over for lagging, for claiming a head that cannot be true, or for being Forked.
 	Stale bool
+	// Forked is set while most endpoints have other blocks. It then gets no reads.
+	Forked bool
+	// LoadBalanced is set while its head goes back and forth, which shows that several nodes answer at its URL.
+	LoadBalanced bool
+	// Caught lists the ways in which its answers have been wrong.
+	Caught []Catch
 	// WriteProblem says why it is passed over for writes, while it is.
 	WriteProblem string
 }
+
+// Catch is the times that an endpoint was found to be wrong in one way. Its fields are:
+//
+//	Check  string // such as "missing_logs"; docs/integrity.md lists them
+//	Count  uint64
+//	Last   time.Time
+//	Detail string // of the last time
+type Catch = node.Catch
 
 // Status returns what the client knows now. It sends nothing.
 func (c *RPC) Status() Status {
@@ -55,6 +70,9 @@ func (c *RPC) Status() Status {
 			Network:      network,
 			Head:         n.Head.Head(),
 			Stale:        n.Head.Suspect(),
+			Forked:       n.Head.Forked(),
+			LoadBalanced: n.Head.Balanced(),
+			Caught:       n.Catches.List(),
 			WriteProblem: n.WriteHealth.Problem(),
 		})
 	}

@@ -33,7 +33,7 @@ func (c *Client) SubscribeTransactionReceipts(ctx context.Context, q *ethereum.T
 	if q != nil {
 		hashes = q.TransactionHashes
 	}
-	return c.streams.SubscribeReceipts(ctx, c, hashes, ch)
+	return c.streams.SubscribeReceipts(ctx, hashes, ch)
 }
 
 // SubscribeFilterLogs sends each matching log once, in order. A reorg sends the
@@ -63,7 +63,7 @@ type LogStep struct {
 // FollowLogs is SubscribeFilterLogs for a reader that saves its place. Save each
 // step's Through together with the effects of its logs, and pass the last one as
 // after: nothing is then missed or repeated, even if the chain was reorganised
-// meanwhile. With the zero Checkpoint it starts as a subscription does.
+// meanwhile. With the zero Checkpoint it starts at FromBlock, which may be 0, or at the head if that is nil.
 // It ends with an error, which is the context's if nothing else goes wrong.
 func (c *Client) FollowLogs(ctx context.Context, q ethereum.FilterQuery, after Checkpoint) iter.Seq2[LogStep, error] {
 	q = stream.CloneQuery(q) // now, as the caller may change q before it ranges
@@ -89,7 +89,7 @@ type BlockSummary struct {
 // would send. It ends with an error, which is the context's if nothing else goes wrong.
 func (c *Client) FollowBlocks(ctx context.Context) iter.Seq2[BlockSummary, error] {
 	return func(yield func(BlockSummary, error) bool) {
-		err := c.streams.FollowBlocks(ctx, func(b *follow.Block) bool {
+		err := c.streams.FollowBlocks(ctx, true, func(b *follow.Block) bool {
 			return yield(BlockSummary{Number: b.Number, Hash: b.Hash, Parent: b.Parent, Transactions: slices.Clone(b.Transactions)}, nil)
 		})
 		if err != nil {

@@ -77,7 +77,7 @@ func (c *run[E, T]) nextTry(hedge bool) *try[E] {
 
 // decide also returns the endpoints whose trials this call should start. The caller holds c.mu.
 func (c *run[E, T]) decide(now time.Time, wasWaiting bool) (decision[E], []*member[E]) {
-	if c.final != nil || len(c.tries) >= c.maxTries || c.ended() != nil || c.rotor.ctx.Err() != nil {
+	if c.final != nil || c.held != nil || len(c.tries) >= c.maxTries || c.ended() != nil || c.rotor.ctx.Err() != nil {
 		return decision[E]{}, nil
 	}
 	c.unavailable = nil
@@ -112,9 +112,10 @@ func (c *run[E, T]) admit(found selection[E], now time.Time) decision[E] {
 	}
 	costlier := c.optional() && m.Tier > c.tries[0].member.Tier
 	if c.checkingNull() {
+		worthItsCost := c.call.Thorough && m.Archive
 		// A null is usually true, so checking it must cost little: no costlier tier,
 		// no slow endpoint, no wait, and none of the half of the budget that is kept for failures.
-		if costlier || m.health.Load().state == Slow || c.takeTokens(found, now, budgetBurst/2) > 0 {
+		if costlier && !worthItsCost || m.health.Load().state == Slow || c.takeTokens(found, now, budgetBurst/2) > 0 {
 			return decision[E]{}
 		}
 		return decision[E]{start: m}

@@ -12,14 +12,15 @@ type losers[E comparable] struct {
 	overtaken    []*try[E] // began earlier, and were still running
 }
 
-// losersTo lists the attempts that lost to a final one. The caller holds c.mu.
-func (c *run[E, T]) losersTo(winner *try[E]) (l losers[E]) {
-	if winner.verdict.Class.policy().effect != success {
+// beaten lists the attempts that have lost to the final one, now that last has ended. The caller holds c.mu.
+func (c *run[E, T]) beaten(last *try[E]) (l losers[E]) {
+	if c.final == nil || c.final.from.verdict.Class.policy().effect != success {
 		return l
 	}
+	winner := c.final.from
 	for _, t := range c.tries[:winner.number-1] {
 		switch {
-		case !t.done:
+		case !t.done, t == last && t.verdict.Class == Canceled: // the caller's time ran out while the winner was held
 			l.overtaken = append(l.overtaken, t)
 		case t.verdict.Class == Unrecognized:
 			l.contradicted = append(l.contradicted, t)

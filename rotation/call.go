@@ -40,6 +40,8 @@ type Call[E comparable] struct {
 	Cold bool
 	// Splits ends the call at a TooLarge verdict, for a caller who will split it.
 	Splits bool
+	// Thorough asks every endpoint before it returns a Missing verdict, and not only a second.
+	Thorough bool
 	// FailFast is Config.FailFast for this call.
 	FailFast bool
 	// Rank, if set, is asked about each endpoint before each attempt. It must

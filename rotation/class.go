@@ -18,6 +18,7 @@ const (
 	Timeout      Class = "timeout"       // no reply in time
 	Reset        Class = "reset"         // the connection broke before a reply
 	Server       Class = "server"        // 5xx, 3xx, or a reply that is not one
+	Invalid      Class = "invalid"       // a result that fails a check against its request or itself
 	RateLimit    Class = "rate_limit"    // a throttle
 	Quota        Class = "quota"         // the plan is used up
 	Auth         Class = "auth"          // the key is refused
@@ -42,6 +43,11 @@ type Verdict struct {
 	Shared bool
 	// OfRequest is set if the failure may be about this request alone, whatever its class. It is not held against the endpoint.
 	OfRequest bool
+	// Weak marks a final verdict that an endpoint with less data or lower limits gives too, such as an
+	// empty list or an error. It does not end the call while an earlier attempt is still running.
+	Weak bool
+	// Balanced says that the next request to this endpoint may reach another server, so the first retry there does not wait.
+	Balanced bool
 	// Wait is how long the endpoint asked to be left alone.
 	Wait time.Duration
 	// Cause is set when a Connection failure points at this host's network or resolver.
@@ -91,7 +97,7 @@ func (c Class) policy() policy {
 		return policy{tryAgain, coolDown, time.Minute}
 	case RateLimit:
 		return policy{tryAgain, coolDown, 10 * time.Second}
-	case Timeout, Reset, Server:
+	case Timeout, Reset, Server, Invalid:
 		return policy{tryAgain, strike, 15 * time.Second}
 	case Resources, Behind:
 		return policy{tryAgain, noEffect, 0}

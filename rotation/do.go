@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"sync"
 	"time"
 )
@@ -62,7 +63,10 @@ type run[E comparable, T any] struct {
 	tries     []*try[E]
 	final     *result[E, T]
 	tentative *result[E, T] // is returned unless a second opinion gives a final one
-	finished  chan struct{} // made by the first worker that waits, and closed when final is set
+	// held is a weak or twice tentative result. It waits for the attempts before number heldBehind, and no new one starts.
+	held       *result[E, T]
+	heldBehind int
+	finished   chan struct{} // made by the first worker that waits, and closed when final is set
 	// unavailable is the health of an endpoint that the call was waiting for, or could not wait for.
 	// denied is that of one which refused our key or serves another chain. Both are used in the error.
 	unavailable, denied *health
@@ -128,20 +132,16 @@ func (c *run[E, T]) endTry(t *try[E], value T, v Verdict) (over bool) {
 
 	c.mu.Lock()
 	t.done, t.took, t.verdict = true, time.Since(t.start), v
-	if next != finish {
-		failures, _ := c.triesOn(t.member)
+	if failures, _ := c.triesOn(t.member); next != finish && (failures > 1 || !v.Balanced) {
 		t.retryAt = time.Now().Add(backoff(max(failures, 1), v.Wait))
 	}
 	var beaten losers[E]
-	switch {
-	case c.final != nil || abandoned:
-	case next == finish:
-		c.final = &result[E, T]{value, v.Err, t}
-		beaten = c.losersTo(t)
-	case next == secondOpinion && c.tentative == nil:
-		c.tentative = &result[E, T]{value, v.Err, t}
-	case next == secondOpinion:
-		c.final = c.tentative
+	if c.final == nil {
+		if !abandoned {
+			c.consider(&result[E, T]{value, v.Err, t}, next)
+		}
+		c.releaseHeld()
+		beaten = c.beaten(t)
 	}
 	over = c.final != nil
 	if over {
@@ -154,6 +154,34 @@ func (c *run[E, T]) endTry(t *try[E], value T, v Verdict) (over bool) {
 		c.rotor.emit(c.ctx, c.attemptEvent(t))
 	}
 	return over
+}
+
+// consider makes the result of an attempt the call's final, held or tentative one. The caller holds c.mu.
+func (c *run[E, T]) consider(r *result[E, T], next nextStep) {
+	t := r.from
+	switch {
+	case next == finish && t.verdict.Weak:
+		if c.held == nil || c.held == c.tentative || t.number < c.held.from.number {
+			c.held, c.heldBehind = r, t.number
+		}
+	case next == finish:
+		c.final = r
+	case next != secondOpinion || c.held != nil:
+	case c.tentative == nil:
+		c.tentative = r
+	case !c.call.Thorough || !c.checkingNull():
+		c.held, c.heldBehind = c.tentative, t.number
+	}
+}
+
+// releaseHeld makes the held result final, once no earlier attempt can contradict it. The caller holds c.mu.
+func (c *run[E, T]) releaseHeld() {
+	if c.final != nil || c.held == nil {
+		return
+	}
+	if !slices.ContainsFunc(c.tries[:c.heldBehind-1], func(t *try[E]) bool { return !t.done }) {
+		c.final = c.held
+	}
 }
 
 // stopWorkers ends the attempts and waits of the other workers. The caller holds c.mu.

@@ -62,6 +62,8 @@ type Endpoint[E comparable] struct {
 	Tier int
 	// RateLimit is the most attempts a second; 0 means no limit.
 	RateLimit float64
+	// Archive marks an endpoint that keeps what others drop. A Thorough call asks it whatever its Tier.
+	Archive bool
 	// Reserved marks an endpoint that serves only special calls, so that its
 	// health neither starts nor ends an outage.
 	Reserved bool

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -23,11 +24,11 @@ var CometBFT = &Dialect{
 		value: "health genesis_chunked blockchain block_by_hash header_by_hash tx",
 		heavy: "genesis",
 		pool:  "net_info consensus_state dump_consensus_state unconfirmed_tx unconfirmed_txs num_unconfirmed_txs",
-		{Access: Read, Latest: true, Null: NullIsFault, Shows: statusShows}:                      "status",
-		{Access: Read, Latest: true, Null: NullIsFault}:                                          "abci_info",
-		{Access: Read, Latest: true, Null: NullIsFault, Heavy: true}:                             "tx_search block_search",
-		{Access: Read, Block: 1, Named: "height", Decimal: true, Null: NullIsFault}:              "block block_results commit header validators consensus_params",
-		{Access: Read, Block: 3, Named: "height", Decimal: true, Null: NullIsFault, State: true}: "abci_query",
+		{Access: Read, Latest: true, Null: NullIsFault, Shows: statusShows}:                                            "status",
+		{Access: Read, Latest: true, Null: NullIsFault}:                                                                "abci_info",
+		{Access: Read, Latest: true, Null: NullIsFault, Heavy: true}:                                                   "tx_search block_search",
+		{Access: Read, Block: 1, Named: "height", Decimal: true, Null: NullIsFault}:                                    "block block_results commit header validators consensus_params",
+		{Access: Read, Block: 3, Named: "height", Decimal: true, Null: NullIsFault, State: true, Failure: lacksHeight}: "abci_query",
 		// It moves the application's sequence numbers on, as a broadcast does.
 		{Null: NullIsFault}: "check_tx broadcast_evidence",
 		{Write: &Writing{Signed: cometSigned, Names: cometNames, Refusal: checkTxRefusal, Result: func(id string) []byte {
@@ -43,8 +44,8 @@ var CometBFT = &Dialect{
 		{class: rotation.AlreadyKnown, doubt: true, words: words(`already exists in cache`, `already in mempool`)},
 		{class: rotation.Answer, doubt: true, words: words(`sequence mismatch`, `incorrect account sequence`)},
 		{class: rotation.Missing, words: words(`tx \([0-9a-f ]+\) not found`)},
-		{class: rotation.Behind, words: words(`current blockchain height`, `could not find results for height`, `catching up`)},
-		{class: rotation.Pruned, words: words(`lowest height is`, `not persisting`)},
+		{class: rotation.Behind, words: words(`current blockchain height`, `could not find results for height`, `catching up`, `height in the future`, `wait for first block`)},
+		{class: rotation.Pruned, words: words(`lowest height is`, `not persisting`, `failed to load state at height`, `version does not exist`)},
 		{class: rotation.Unsupported, words: words(`indexing is disabled`)},
 		{class: rotation.TooLarge, words: words(`batch request exceeds`, `genesis response is large`)},
 		{class: rotation.Answer, words: words(
@@ -87,7 +88,47 @@ func statusShows(result []byte) (uint64, bool) {
 	return Decimal(jsonrpc.Field(jsonrpc.Field(result, "sync_info"), "latest_block_height"))
 }
 
-func cometID(tx []byte) string { return fmt.Sprintf("%X", sha256.Sum256(tx)) }
+var noState = words(`height in the future`, `wait for first block`, `failed to load state at height`, `version does not exist`)
+
+// lacksHeight finds the Cosmos SDK's report that this node has no state at the height.
+// Its codes also stand for requests that no node would serve, so the words decide.
+func lacksHeight(result []byte) *jsonrpc.Error {
+	response := jsonrpc.Field(result, "response")
+	code, _ := Decimal(jsonrpc.Field(response, "code"))
+	if code == 0 {
+		return nil
+	}
+	log := jsonrpc.String(jsonrpc.Field(response, "log"))
+	if jsonrpc.String(jsonrpc.Field(response, "codespace")) != "sdk" || !noState.MatchString(normalize(clip(log))) {
+		return nil
+	}
+	return &jsonrpc.Error{Code: int(code), Message: log}
+}
+
+func cometID(tx []byte) string { return fmt.Sprintf("%X", sha256.Sum256(withoutBlobs(tx))) }
+
+// withoutBlobs returns the transaction inside one of Celestia's BlobTx messages, by which that is named, or else tx.
+func withoutBlobs(tx []byte) []byte {
+	const txField, typeField = 1, 3
+	fields := map[protowire.Number][]byte{}
+	for rest := tx; len(rest) > 0; {
+		number, kind, size := protowire.ConsumeTag(rest)
+		if size < 0 || kind != protowire.BytesType || number > typeField {
+			return tx
+		}
+		content, length := protowire.ConsumeBytes(rest[size:])
+		if length < 0 {
+			return tx
+		}
+		fields[number] = content
+		rest = rest[size+length:]
+	}
+	if string(fields[typeField]) != "BLOB" {
+		return tx
+	}
+	return fields[txField]
+}
+
 func cometNames(result []byte) string {
 	return strings.ToUpper(jsonrpc.String(jsonrpc.Field(result, "hash")))
 }

@@ -102,6 +102,21 @@ const (
 	NullIsMissing             // another node may know better
 )
 
+// Shape is the kind of value that a method returns, which decides how its results are checked.
+type Shape uint8
+
+// The shapes of results.
+const (
+	ShapeUnknown Shape = iota
+	ShapeQuantity
+	ShapeData
+	ShapeBlock
+	ShapeTransaction
+	ShapeReceipt
+	ShapeReceipts
+	ShapeLogs
+)
+
 // Method is everything that depends on a method's name.
 type Method struct {
 	Access Access
@@ -111,7 +126,12 @@ type Method struct {
 	Cheap bool
 	// Runs says that its first parameter is a message to a contract, whose cost only a clock can tell.
 	Runs bool
-	Null Null
+	// Message says that its first parameter is a message, with its bytes as "input" or "data".
+	Message bool
+	Null    Null
+	Shape   Shape
+	// Failure, if set, finds a node's own failure that comes inside a result.
+	Failure func(result []byte) *jsonrpc.Error
 	// Block is the position of the block parameter, counted from 1, or 0.
 	Block int
 	// Named is that parameter's name, where they can go by name.

@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"maps"
 	"regexp"
 	"strconv"
 	"time"
@@ -48,21 +49,30 @@ func hashID(value []byte) string {
 }
 
 var (
-	plain    = &Method{Access: Read}
-	heavy    = &Method{Access: Read, Heavy: true}
-	value    = &Method{Access: Read, Null: NullIsFault}
-	latest   = &Method{Access: Read, Cheap: true, Null: NullIsFault, Latest: true}
-	byBlock  = &Method{Access: Read, Block: 1, Null: NullIsMissing}
-	trace    = &Method{Access: Read, Heavy: true, Block: 1, State: true}
-	pool     = &Method{Access: PoolRead}
-	filter   = &Method{Access: FilterNew, Null: NullIsFault}
-	account  = &Method{Access: Read, Cheap: true, Block: 2, State: true, Null: NullIsFault}
-	stateAt2 = &Method{Access: Read, Block: 2, State: true, Null: NullIsFault}
-	send     = &Method{Write: &Writing{Signed: ethereumSigned, Names: hashID, Result: quoted}}
-	traceAt2 = &Method{Access: Read, Heavy: true, Block: 2, State: true}
+	plain     = &Method{Access: Read}
+	heavy     = &Method{Access: Read, Heavy: true}
+	value     = &Method{Access: Read, Null: NullIsFault}
+	latest    = &Method{Access: Read, Cheap: true, Null: NullIsFault, Latest: true}
+	byBlock   = &Method{Access: Read, Block: 1, Null: NullIsMissing}
+	trace     = &Method{Access: Read, Heavy: true, Block: 1, State: true}
+	pool      = &Method{Access: PoolRead}
+	filter    = &Method{Access: FilterNew, Null: NullIsFault}
+	price     = &Method{Access: Read, Cheap: true, Null: NullIsFault, Latest: true, Shape: ShapeQuantity}
+	txInBlock = &Method{Access: Read, Block: 1, Null: NullIsMissing, Shape: ShapeTransaction}
+	block     = &Method{Access: Read, Block: 1, Null: NullIsMissing, Shape: ShapeBlock}
+	blockAt   = &Method{Access: Read, Block: 1, Null: NullIsMissing, Shape: ShapeBlock, Shows: blockShows}
+	stateAt2  = &Method{Access: Read, Block: 2, State: true, Null: NullIsFault}
+	send      = &Method{Write: &Writing{Signed: ethereumSigned, Names: hashID, Result: quoted}}
+	traceAt2  = &Method{Access: Read, Heavy: true, Block: 2, State: true}
 )
 
-var ethereumMethods = map[string]*Method{
+var ethereumMethods = func() map[string]*Method {
+	methods := table(extensionReads)
+	maps.Copy(methods, standardMethods)
+	return methods
+}()
+
+var standardMethods = map[string]*Method{
 	"eth_chainId":         value,
 	"net_version":         value,
 	"net_listening":       plain,
@@ -77,46 +87,46 @@ var ethereumMethods = map[string]*Method{
 	"eth_mining":          plain,
 	"eth_hashrate":        plain,
 
-	"eth_blockNumber":          {Access: Read, Cheap: true, Null: NullIsFault, Latest: true, Shows: Quantity},
-	"eth_gasPrice":             latest,
-	"eth_maxPriorityFeePerGas": latest,
+	"eth_blockNumber":          {Access: Read, Cheap: true, Null: NullIsFault, Latest: true, Shape: ShapeQuantity, Shows: Quantity},
+	"eth_gasPrice":             price,
+	"eth_maxPriorityFeePerGas": price,
 	"eth_baseFee":              {Access: Read, Latest: true},
 	"eth_blobBaseFee":          {Access: Read, Latest: true},
 	"eth_feeHistory":           {Access: Read, Block: 2, Null: NullIsFault},
 
-	"eth_getBalance":          account,
-	"eth_getCode":             account,
+	"eth_getBalance":          {Access: Read, Cheap: true, Block: 2, State: true, Null: NullIsFault, Shape: ShapeQuantity},
+	"eth_getCode":             {Access: Read, Cheap: true, Block: 2, State: true, Null: NullIsFault, Shape: ShapeData},
 	"eth_getAccount":          {Access: Read, Block: 2, State: true},
-	"eth_getTransactionCount": {Access: Read, Cheap: true, Block: 2, State: true, Null: NullIsFault, Nonce: true},
-	"eth_getStorageAt":        {Access: Read, Cheap: true, Block: 3, State: true, Null: NullIsFault},
+	"eth_getTransactionCount": {Access: Read, Cheap: true, Block: 2, State: true, Null: NullIsFault, Shape: ShapeQuantity, Nonce: true},
+	"eth_getStorageAt":        {Access: Read, Cheap: true, Block: 3, State: true, Null: NullIsFault, Shape: ShapeData},
 	"eth_getStorageValues":    stateAt2,
 	"eth_getProof":            {Access: Read, Block: 3, State: true, Null: NullIsFault},
-	"eth_call":                {Access: Read, Runs: true, Block: 2, State: true, Null: NullIsFault},
-	"eth_estimateGas":         stateAt2,
-	"eth_createAccessList":    stateAt2,
+	"eth_call":                {Access: Read, Runs: true, Message: true, Block: 2, State: true, Null: NullIsFault, Shape: ShapeData},
+	"eth_estimateGas":         {Access: Read, Message: true, Block: 2, State: true, Null: NullIsFault, Shape: ShapeQuantity},
+	"eth_createAccessList":    {Access: Read, Message: true, Block: 2, State: true, Null: NullIsFault},
 	"eth_simulateV1":          traceAt2,
 	"eth_callMany":            heavy,
 
-	"eth_getBlockByNumber":                       {Access: Read, Block: 1, Null: NullIsMissing, Shows: blockShows},
-	"eth_getBlockByHash":                         byBlock,
-	"eth_getHeaderByNumber":                      {Access: Read, Block: 1, Null: NullIsMissing, Shows: blockShows},
-	"eth_getHeaderByHash":                        byBlock,
-	"eth_getBlockReceipts":                       byBlock,
+	"eth_getBlockByNumber":                       blockAt,
+	"eth_getBlockByHash":                         block,
+	"eth_getHeaderByNumber":                      blockAt,
+	"eth_getHeaderByHash":                        block,
+	"eth_getBlockReceipts":                       {Access: Read, Block: 1, Null: NullIsMissing, Shape: ShapeReceipts},
 	"eth_getBlockAccessList":                     byBlock,
 	"eth_getBlockTransactionCountByHash":         byBlock,
 	"eth_getBlockTransactionCountByNumber":       byBlock,
-	"eth_getTransactionByBlockHashAndIndex":      byBlock,
-	"eth_getTransactionByBlockNumberAndIndex":    byBlock,
+	"eth_getTransactionByBlockHashAndIndex":      txInBlock,
+	"eth_getTransactionByBlockNumberAndIndex":    txInBlock,
 	"eth_getRawTransactionByBlockHashAndIndex":   byBlock,
 	"eth_getRawTransactionByBlockNumberAndIndex": byBlock,
 	"eth_getUncleByBlockHashAndIndex":            byBlock,
 	"eth_getUncleByBlockNumberAndIndex":          byBlock,
 	"eth_getUncleCountByBlockHash":               byBlock,
 	"eth_getUncleCountByBlockNumber":             byBlock,
-	"eth_getLogs":                                {Access: Read, Heavy: true, Block: 1, Range: true, Splits: true, Null: NullIsFault},
+	"eth_getLogs":                                {Access: Read, Heavy: true, Block: 1, Range: true, Splits: true, Null: NullIsFault, Shape: ShapeLogs},
 
-	"eth_getTransactionByHash":    {Access: Read, Cheap: true, ByHash: true, Null: NullIsMissing, Shows: minedShows},
-	"eth_getTransactionReceipt":   {Access: Read, Cheap: true, ByHash: true, Null: NullIsMissing, Shows: minedShows},
+	"eth_getTransactionByHash":    {Access: Read, Cheap: true, ByHash: true, Null: NullIsMissing, Shape: ShapeTransaction, Shows: minedShows},
+	"eth_getTransactionReceipt":   {Access: Read, Cheap: true, ByHash: true, Null: NullIsMissing, Shape: ShapeReceipt, Shows: minedShows},
 	"eth_getRawTransactionByHash": {Access: Read, ByHash: true, Null: NullIsMissing},
 
 	"debug_getRawBlock":             byBlock,

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -14,6 +15,7 @@ import (
 var ethereumRules = []rule{
 	// A revert comes first: its reason is the contract's text, and can say anything.
 	{class: rotation.Answer, reverted: true, words: words(`revert`)},
+	{class: rotation.Answer, reverted: true, words: anything, only: holdsRevertData},
 
 	// The nonce may have been used by this very transaction.
 	{class: rotation.Answer, doubt: true, words: words(
@@ -67,6 +69,9 @@ var ethereumRules = []rule{
 		`too many (blocks|logs|results|addresses|topics|.{0,40}in (the|a) batch)`, `batch (of more than|(size |request )?(limit|exceed))`,
 		`(range|(response|batch|result) size|logs?)\b.{0,40}(exceed|limit\b|greater than max)`, `exceed.{0,30}(range|results|(response|batch) size)`,
 		`max\w* (block |batch )?(range|size)`, `(reduce|narrow|smaller) .{0,20}range`,
+		`blocks? distance`, `at most [\d,.]+k? (results|logs|blocks)`, `max\w* .{0,30}number of .{0,20}(blocks|logs|results)`,
+		`(response|result) size .{0,30}(greater|larger|more) than`, `too many .{0,20}calls in (the |a )?batch`,
+		`batch\b.{0,30}exceeds`, `batch(es|ing| requests?)? (is|are) (disabled|not allowed)`,
 	), only: not(words(`beyond (the )?(current )?head`, `per sec`, `rate limit`))},
 
 	{class: rotation.RateLimit, words: words(
@@ -116,12 +121,24 @@ var vendorRules = slices.DeleteFunc(slices.Clone(ethereumRules), func(r rule) bo
 })
 
 var (
+	anything = regexp.MustCompile(``)
 	badRange = words(`invalid block range`, `from ?block .{0,30}(greater|larger|after|>)`)
 	heightIs = regexp.MustCompile(`height is (\d+) but requested was (\d+)`)
 )
 
 func not(unwanted *regexp.Regexp) func(Failure, string) bool {
 	return func(_ Failure, text string) bool { return !unwanted.MatchString(text) }
+}
+
+// holdsRevertData reports a selector with its arguments. Some nodes give only the contract's own reason as the message.
+func holdsRevertData(f Failure, _ string) bool {
+	const executionError, selector, word = 3, 8, 64 // in hexadecimal digits
+	if f.Error == nil || !f.Error.Binary() {
+		return false
+	}
+	digits := strings.TrimPrefix(jsonrpc.String(f.Error.Data), "0x")
+	standard := strings.HasPrefix(digits, "08c379a0") || strings.HasPrefix(digits, "4e487b71") // Error(string) and Panic(uint256)
+	return len(digits)%word == selector && (f.Error.Code == executionError || standard)
 }
 
 func belowHeight(text string) bool {

@@ -1,8 +1,10 @@
 package dialect
 
 import (
+	"bytes"
 	"errors"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -36,6 +38,8 @@ type Target struct {
 	// First is the oldest block that it reads, if Numbered.
 	First    uint64
 	Numbered bool
+	// Hash is set if the call names its block by one.
+	Hash common.Hash
 }
 
 // AtBlock returns the Target of one numbered block.
@@ -77,18 +81,19 @@ func param(params []byte, position int, name string) []byte {
 // Ends finds the first and last block of a range.
 func (m *Method) Ends(params []byte) (from, to Target) {
 	filter := jsonrpc.Param(params, m.Block-1)
-	if !jsonrpc.IsNull(jsonrpc.Field(filter, "blockHash")) {
-		return Target{At: AtOther}, Target{At: AtOther}
+	if hash := jsonrpc.Field(filter, "blockHash"); !jsonrpc.IsNull(hash) {
+		return atHash(hash), atHash(hash)
 	}
 	return targetOf(jsonrpc.Field(filter, "fromBlock")), targetOf(jsonrpc.Field(filter, "toBlock"))
 }
 
 func targetOf(param []byte) Target {
 	if len(param) > 0 && param[0] == '{' {
-		param = jsonrpc.Field(param, "blockNumber")
-		if param == nil {
-			return Target{At: AtOther}
+		number := jsonrpc.Field(param, "blockNumber")
+		if jsonrpc.IsNull(number) {
+			return atHash(jsonrpc.Field(param, "blockHash"))
 		}
+		param = number
 	}
 	switch string(param) {
 	case "", "null", `"latest"`:
@@ -104,7 +109,12 @@ func targetOf(param []byte) Target {
 	if n, ok := Quantity(param); ok && len(param) < hashLength {
 		return AtBlock(n)
 	}
-	return Target{At: AtOther}
+	return atHash(param)
+}
+
+func atHash(value []byte) Target {
+	hash, _ := Hash(value)
+	return Target{At: AtOther, Hash: hash}
 }
 
 // Function names the contract and the function that a message runs, for a method that [Method.Runs] one.
@@ -175,4 +185,16 @@ func Hash(value []byte) (h common.Hash, ok bool) {
 		return common.Hash{}, false
 	}
 	return h, true
+}
+
+// WithData returns the params of a [Method.Message] with its "input" repeated as
+// "data". Some nodes read only that member, and would run the message with no bytes.
+func WithData(params []byte) []byte {
+	message := jsonrpc.Param(params, 0)
+	input := jsonrpc.Field(message, "input")
+	if input == nil || jsonrpc.Field(message, "data") != nil {
+		return params
+	}
+	opened := bytes.IndexByte(params, '{') + 1
+	return slices.Concat(params[:opened], []byte(`"data":`), input, []byte(","), params[opened:])
 }

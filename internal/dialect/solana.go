@@ -22,7 +22,10 @@ var Solana = &Dialect{
 		value: "getGenesisHash getVersion getIdentity getEpochSchedule getInflationGovernor getMinimumBalanceForRentExemption",
 		plain: "getHealth getClusterNodes getHighestSnapshotSlot getFirstAvailableBlock minimumLedgerSlot getMaxRetransmitSlot getMaxShredInsertSlot " +
 			"getBlockCommitment getBlocks getBlocksWithLimit getInflationRate getLeaderSchedule getSlotLeaders getRecentPerformanceSamples",
-		heavy:  "getInflationReward",
+		heavy: "getInflationReward " +
+			// The Digital Asset Standard, and vendors' fee estimates.
+			"getAsset getAssets getAssetBatch getAssetProof getAssetProofs getAssetProofBatch getAssetsByAuthority getAssetsByCreator getAssetsByGroup " +
+			"getAssetsByOwner searchAssets getSignaturesForAsset getAssetSignatures getTokenAccounts getNftEditions getPriorityFeeEstimate",
 		latest: "getSlot getBlockHeight getBalance getLatestBlockhash isBlockhashValid getTokenAccountBalance",
 		{Access: Read, Latest: true, Null: NullIsFault}: "getAccountInfo getMultipleAccounts getEpochInfo getFeeForMessage getRecentPrioritizationFees getSlotLeader " +
 			"getStakeMinimumDelegation getTokenSupply getTransactionCount getSignatureStatuses simulateTransaction",
@@ -62,10 +65,15 @@ var Solana = &Dialect{
 		if signature, err := base58.Decode(id[:min(len(id), 100)]); err != nil || len(signature) != signatureSize {
 			return nil
 		}
-		return []Query[bool]{{"getSignatureStatuses", `[["` + id + `"],{"searchTransactionHistory":true}]`, func(result []byte) (found, ok bool) {
+		found := func(result []byte) (found, ok bool) {
 			status := jsonrpc.Param(jsonrpc.Field(result, "value"), 0)
 			return jsonrpc.Field(status, "slot") != nil, status != nil
-		}}}
+		}
+		// A node that keeps no history refuses the second, and still knows its recent transactions.
+		return []Query[bool]{
+			{"getSignatureStatuses", `[["` + id + `"]]`, found},
+			{"getSignatureStatuses", `[["` + id + `"],{"searchTransactionHistory":true}]`, found},
+		}
 	},
 }
 

@@ -6,6 +6,7 @@ package direct
 import (
 	"context"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/rpc"
 )
@@ -26,6 +27,8 @@ type Endpoints interface {
 	Demote(endpoint, reason string)
 	// WatchOutage has one function told whether there is an outage: now, and at each change. It must be quick.
 	WatchOutage(func(outage bool))
+	// FollowBlocks is provider.Client.FollowBlocks for a caller that checks what it finds, and so needs no whole blocks. Yield must not change txs.
+	FollowBlocks(ctx context.Context, yield func(number uint64, txs []common.Hash) bool) error
 	// WithoutQuorum undoes provider.WithQuorum.
 	WithoutQuorum(context.Context) context.Context
 }

@@ -15,9 +15,16 @@ import (
 
 const mask = "[redacted]"
 
-// plainWord matches the parts of a URL that route rather than authorise, such
-// as "v2" or "mainnet". Hiding those would garble the messages that use them.
-var plainWord = regexp.MustCompile(`^(?:v?[0-9]{1,3}|[a-z]{1,3}|(?:main|test|dev)net|ethereum|chain|node|execution|transactions?|blocks?|archive|trace|debug|public|private|true|false|[Bb]earer|[Bb]asic)$`)
+// plainWords route a request rather than authorise it: they name a chain, a network or a
+// kind of service. Hiding them would garble the messages that use them, as in "base fee".
+const plainWords = `v?[0-9]{1,3}|[a-z]{1,3}|(?:main|test|dev)net|true|false|[Bb]earer|[Bb]asic|` +
+	`chain|node|full|execution|transactions?|blocks?|archive|trace|debug|public|private|network|http|https|json|jsonrpc|gateway|relay|` +
+	`fast|free|protect|premium|secure|state|data|call|query|contract|main|test|smart|` +
+	`ethereum|sepolia|holesky|hoodi|base|optimism|arbitrum|nova|polygon|matic|amoy|zkevm|avalanche|avax|fuji|gnosis|celo|linea|scroll|` +
+	`blast|mantle|mode|zora|zksync|sonic|fantom|taiko|unichain|world|worldchain|monad|berachain|moonbeam|metis|cronos|core|flow|near|` +
+	`aurora|abstract|story|plasma|hyperliquid|filecoin|hedera|solana|cosmos|celestia|osmosis|fetch`
+
+var plainWord = regexp.MustCompile(`^(?:` + plainWords + `)$`)
 
 // Redactor removes one endpoint's secrets from text.
 type Redactor struct {

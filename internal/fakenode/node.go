@@ -3,11 +3,14 @@
 package fakenode
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -83,7 +86,15 @@ func (n *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		n.calls[call.Method]++
 		n.calls[Any]++
 	}
+	// The client may put a request for the head in front of a read, and a script is about that read.
+	withHead := len(calls) > 1 && calls[0].Method == n.Speaks.Head.Method && calls[1].Method != calls[0].Method
 	script := n.scripts[calls[0].Method]
+	if withHead {
+		script = n.scripts[calls[1].Method]
+	}
+	if withHead && script != nil {
+		script = afterHead(script)
+	}
 	if script == nil {
 		script = n.scripts[Any]
 	}
@@ -92,6 +103,25 @@ func (n *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		script = Answer
 	}
 	script(w, &Request{r, calls, batch, n})
+}
+
+// afterHead answers a request's first call itself, and has the script answer the rest.
+func afterHead(script Script) Script {
+	return func(w http.ResponseWriter, r *Request) {
+		head := (&Request{Calls: r.Calls[:1], Node: r.Node}).Replies()
+		rest := httptest.NewRecorder()
+		script(rest, &Request{r.Request, r.Calls[1:], len(r.Calls) > 2, r.Node})
+		body := rest.Body.Bytes()
+		if elements, isList := jsonrpc.Elements(body); isList {
+			body = bytes.Join(elements, []byte(","))
+		} else if rest.Code != http.StatusOK || jsonrpc.IsNull(jsonrpc.Field(body, "id")) {
+			maps.Copy(w.Header(), rest.Header())
+			w.WriteHeader(rest.Code)
+			_, _ = w.Write(body)
+			return
+		}
+		r.Send(w, append(head, string(body)))
+	}
 }
 
 // Answer is the node's own behaviour.

@@ -3,6 +3,7 @@ package jsonrpc
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
@@ -134,3 +135,26 @@ func String(value []byte) string {
 
 // IsNull reports whether a value is null or absent.
 func IsNull(value []byte) bool { return len(value) == 0 || string(value) == "null" }
+
+// Elements returns the values of an array, as parts of it. It returns false for anything else.
+func Elements(array []byte) (elements [][]byte, ok bool) {
+	scan(array, func(dec *jsontext.Decoder) {
+		if tok, err := dec.ReadToken(); err != nil || tok.Kind() != '[' {
+			return
+		}
+		for dec.PeekKind() != ']' {
+			element, err := readValue(dec, array)
+			if err != nil {
+				return
+			}
+			elements = append(elements, element)
+		}
+		ok = true
+	})
+	return elements, ok
+}
+
+// List returns the array of the given values.
+func List(elements [][]byte) []byte {
+	return slices.Concat([]byte("["), bytes.Join(elements, []byte(",")), []byte("]"))
+}

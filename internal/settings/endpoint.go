@@ -70,6 +70,7 @@ func RotorEndpoint[E comparable](e *Resolved, target E) rotation.Endpoint[E] {
 		Domain:    e.Domain,
 		Tier:      e.Tier,
 		RateLimit: e.RateLimit,
+		Archive:   e.Archive,
 		Reserved:  e.WriteOnly,
 	}
 }

@@ -26,6 +26,8 @@ type Client struct {
 	ReadMethods  []string
 	MaxReply     int64
 	FailFast     bool
+	Proofs       bool
+	Unchecked    bool // for rpcprobe, which must see what an endpoint really says
 	TLS          *tls.Config
 	Dial         func(ctx context.Context, network, address string) (net.Conn, error)
 	NetworkCheck func(context.Context) error

@@ -25,6 +25,8 @@ type Batch struct {
 	// Splittable says that the sender will split the batch, or its range of
 	// logs, if it is too large. It then comes back at once with [Reply.Oversize] set.
 	Splittable bool
+	// Except, if set, is the name of an endpoint that reads must not go to.
+	Except string
 	// Avoid names the endpoints that a write goes to only if no other can take it.
 	Avoid []string
 	// Baseline is what the client knew of the chain's head when the call began.

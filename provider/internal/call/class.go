@@ -25,6 +25,9 @@ func ClassOf(err error) rotation.Class {
 	if e, ok := errors.AsType[*WriteError](err); ok {
 		return e.Class
 	}
+	if _, ok := errors.AsType[*invalidError](err); ok {
+		return rotation.Invalid
+	}
 	if e, ok := errors.AsType[*rotation.Error](err); ok {
 		return e.Class
 	}
@@ -51,4 +54,13 @@ func ClassOf(err error) rotation.Class {
 		return rotation.Canceled
 	}
 	return rotation.Local
+}
+
+// IsRefusal reports a failure that waiting is unlikely to mend.
+func IsRefusal(err error) bool {
+	switch ClassOf(err) {
+	case rotation.Answer, rotation.Unrecognized, rotation.Pruned, rotation.Unsupported, rotation.TooLarge, rotation.Invalid, rotation.Local:
+		return true
+	}
+	return false
 }

@@ -22,8 +22,14 @@ type Reply struct {
 	// Endpoint is the name of the endpoint that the reply came from. It is set when the attempt ends.
 	Endpoint string
 	// Block is the number of a block that Result proves the endpoint to have, if ShowsBlock is set.
+	// For a range of logs it is the block of the last one, and ShowsBlock is not set.
 	Block      uint64
 	ShowsBlock bool
+	// Head is the head of the node that gave the reply, if HasHead is set.
+	Head    uint64
+	HasHead bool
+	// Proven marks a block's transactions, or its receipts, that match the root in its header.
+	Proven bool
 
 	// BatchWide marks a failure of the whole exchange, such as a timeout, and not of this request alone.
 	BatchWide bool
@@ -44,6 +50,15 @@ func Success(result []byte) Reply {
 func Failure(err error) Reply {
 	return Reply{Verdict: rotation.Verdict{Class: ClassOf(err), Err: WithCode(err)}}
 }
+
+// Invalid returns the reply for a read that no endpoint has answered rightly.
+func Invalid(err error) Reply {
+	return Failure(&invalidError{err})
+}
+
+type invalidError struct{ error }
+
+func (e *invalidError) Unwrap() error { return e.error }
 
 // FailAll returns the replies to a batch whose exchange failed.
 func FailAll(b Batch, v rotation.Verdict) []Reply {
@@ -104,6 +119,17 @@ func NewDecoded(value any) *Decoded {
 	d := new(Decoded)
 	d.value.Store(new(value))
 	return d
+}
+
+// Peek returns the value, or nil. It is for stages, which must not change it, nor keep it after they return.
+func (d *Decoded) Peek() any {
+	if d == nil {
+		return nil
+	}
+	if value := d.value.Load(); value != nil {
+		return *value
+	}
+	return nil
 }
 
 // Take returns the value the first time, and nil after that or on a nil Decoded.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 )
 
 // Request is one JSON-RPC call. It does not change once a Handler has it.
@@ -28,17 +29,40 @@ type Request struct {
 
 	// Decode, if set, reads the result in the same pass as its envelope. See [Reply.Decoded].
 	Decode jsonrpc.ResultReader
+	// Validate, if set, says whether the caller can use a result that Decode refuses.
+	Validate func(result []byte) error
 	// Span is the number of blocks in a read of logs, if it is known. The endpoint's range limit is learnt from it.
 	Span uint64
 	// InBlock is set on a read of one block's logs, to that block's hash.
 	InBlock *common.Hash
+	// Block, if set on a read of a block's receipts, is that block. The receipts are checked against its root.
+	Block *follow.Block
+	// Confirm says when a read of logs is compared with a second source.
+	Confirm Confirm
+	// WithHead has the node ask for the endpoint's head in the same request. See [Reply.Head].
+	WithHead bool
+	// Optional marks a method that the client chose, and can do without. A refusal of it never counts as one of the key.
+	Optional bool
 	// MaxReply, if set, replaces the client's limit on the size of the reply.
 	MaxReply int64
 }
 
+// Confirm says when logs are compared with a second source.
+type Confirm uint8
+
+// The choices of Confirm.
+const (
+	ConfirmSample Confirm = iota // until the endpoint has earned trust, and then now and again
+	ConfirmAlways
+	ConfirmNever
+)
+
 // NewRequest looks a method up in the dialect. Params is JSON, or empty for none.
 func NewRequest(d *dialect.Dialect, name string, params []byte) *Request {
 	m, _ := d.Method(name)
+	if m.Message {
+		params = dialect.WithData(params)
+	}
 	return &Request{Name: name, Params: params, Method: m, Target: m.Target(params), Signed: m.SignedIn(params)}
 }
 

@@ -97,7 +97,7 @@ func askFinalized(ctx context.Context, endpoints direct.Endpoints, name string) 
 		untagged := answered && (call.ClassOf(err) == rotation.Answer || dialect.NoFinalizedBlock(node.Error()))
 		return finalityAnswer{err: err, untagged: untagged, answered: answered}
 	}
-	block, err := parseBlock(result)
+	block, err := ParseBlock(result)
 	if err != nil {
 		return finalityAnswer{err: err, untagged: jsonrpc.IsNull(result), answered: true}
 	}

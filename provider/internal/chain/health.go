@@ -3,11 +3,16 @@ package chain
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"
+	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -36,7 +41,7 @@ func (h Health) Probe(ctx context.Context, n *node.Node) rotation.Verdict {
 	}
 	askedAt := time.Now()
 	head, v := h.askHead(ctx, n)
-	if v.Class == rotation.OK && !n.HidesHead() {
+	if v.Class == rotation.OK && !n.HidesHead() && h.Heads.Believes(ctx, &n.Head, head) {
 		h.Heads.RecordHead(&n.Head, head, askedAt)
 	}
 	return v
@@ -50,6 +55,36 @@ func (h Health) Track(n *node.Node) {
 			return at
 		}
 		return time.Time{}
+	}
+	if h.Dialect.Header != "" {
+		n.Head.HasBlock = func(ctx context.Context, number uint64) bool { return hasBlock(ctx, n, number) }
+	}
+}
+
+// hasBlock is false only if n keeps saying that it lacks the block. Behind a load balancer, one of its nodes may.
+func hasBlock(ctx context.Context, n *node.Node, number uint64) bool {
+	const tries = 4
+	for range tries {
+		if _, _, reply := node.Check(ctx, n, hashAt(number)); reply.Class != rotation.Missing && reply.Class != rotation.Behind {
+			return true
+		}
+	}
+	if !n.Head.Unsteady() {
+		n.Catches.Add(dialect.ShapeQuantity, verify.FalseHead, fmt.Sprintf("it named block %d, which it does not have", number))
+	}
+	return false
+}
+
+// hashAt is the query for the hash of a block.
+func hashAt(number uint64) dialect.Query[common.Hash] {
+	return dialect.Query[common.Hash]{
+		Method: dialect.Ethereum.Header,
+		Params: fmt.Sprintf(`["%#x",false]`, number),
+		Read: func(result []byte) (common.Hash, bool) {
+			got, _ := dialect.Quantity(jsonrpc.Field(result, "number"))
+			hash, ok := dialect.Hash(jsonrpc.Field(result, "hash"))
+			return hash, ok && got == number
+		},
 	}
 }
 
@@ -82,7 +117,7 @@ func (h Health) askHead(ctx context.Context, n *node.Node) (uint64, rotation.Ver
 // HeadSources lists the endpoints whose heads are worth comparing, best first.
 func HeadSources(pool *node.Pool) []*heads.Source {
 	nodes := node.CheapestTiers(pool.Usable(func(n *node.Node) rotation.Rank {
-		if n.WriteOnly || n.HidesHead() {
+		if n.WriteOnly || n.HidesHead() || n.Head.Forked() {
 			return rotation.Ineligible
 		}
 		return node.FreshFirst(n)

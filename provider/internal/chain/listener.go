@@ -17,6 +17,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"
+	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -27,13 +28,14 @@ type Listener struct {
 	Pool     *node.Pool
 	Identity *Identity
 	Heads    *heads.Tracker
+	Quirks   *verify.Quirks
 	Logger   zerolog.Logger
 
 	lastFailed atomic.Pointer[node.Node] // the next subscription tries it last
 }
 
 // Listen implements follow.Listener.
-func (l *Listener) Listen(ctx context.Context, onHead func(*follow.Block) bool) {
+func (l *Listener) Listen(ctx context.Context, onHead func(b *follow.Block, sound bool) bool) {
 	if len(l.Pool.Usable(l.rank)) == 0 {
 		return
 	}
@@ -56,7 +58,7 @@ func (l *Listener) Listen(ctx context.Context, onHead func(*follow.Block) bool) 
 
 func (l *Listener) rank(n *node.Node) rotation.Rank {
 	switch {
-	case n.WriteOnly || !endpoint.IsWebSocket(n.Parsed):
+	case n.WriteOnly || n.Head.Forked() || !endpoint.IsWebSocket(n.Parsed):
 		return rotation.Ineligible
 	case n == l.lastFailed.Load():
 		return rotation.LastResort
@@ -64,20 +66,23 @@ func (l *Listener) rank(n *node.Node) rotation.Rank {
 	return node.FreshFirst(n)
 }
 
-func (l *Listener) subscribe(ctx context.Context, n *node.Node, onHead func(*follow.Block) bool) (*wire.Socket, rotation.Verdict) {
+func (l *Listener) subscribe(ctx context.Context, n *node.Node, onHead func(b *follow.Block, sound bool) bool) (*wire.Socket, rotation.Verdict) {
 	if v := l.Identity.Verify(ctx, n); v.Class != rotation.OK {
 		return nil, v
 	}
 	request := call.NewRequest(dialect.Ethereum, subscribe, []byte(`["newHeads"]`))
 	socket, reply := n.Subscribe(ctx, request, func(message []byte) {
-		b, err := parseBlock(jsonrpc.Field(jsonrpc.Field(message, "params"), "result"))
+		b, err := ParseBlock(jsonrpc.Field(jsonrpc.Field(message, "params"), "result"))
 		if err != nil {
 			return
 		}
 		b.Transactions = nil // a notification's list cannot be relied on
-		if onHead(b) {
+		// Some nodes leave members out of a notification, and its header would then have the wrong hash.
+		sound := l.Quirks.Waived(dialect.ShapeBlock, verify.BlockHash) || verify.HeaderHashes(b.JSON)
+		if onHead(b, sound && !n.Head.Forked()) {
 			l.Heads.RecordHas(&n.Head, b.Number)
 			l.Heads.RecordServed(&n.Head, b.Number)
+			l.Heads.RecordSeen(b.Number, false)
 		}
 	})
 	// However a node words its refusal, another endpoint should be tried.
@@ -87,11 +92,11 @@ func (l *Listener) subscribe(ctx context.Context, n *node.Node, onHead func(*fol
 	return socket, reply.Verdict
 }
 
-// waitForEnd returns when the socket breaks, ctx ends, or n is removed from the list.
+// waitForEnd returns when the socket breaks, ctx ends, or n leaves the list or the chain.
 func (l *Listener) waitForEnd(ctx context.Context, n *node.Node, socket *wire.Socket) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	for l.Pool.Has(n) {
+	for l.Pool.Has(n) && !n.Head.Forked() {
 		select {
 		case <-ticker.C:
 		case <-socket.Broken():

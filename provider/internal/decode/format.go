@@ -7,6 +7,7 @@ import (
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/core/types"
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -20,6 +21,8 @@ type Format[T any] struct {
 	Fast jsonrpc.ResultReader
 	// Fallback decides on whatever Fast refuses.
 	Fallback func(result []byte) (T, error)
+	// Validate reports whether a result that Fast refuses is at fault. It is the Validate of a call.Request, and sends nothing.
+	Validate func(result []byte) error
 }
 
 // The formats whose fallback is encoding/json.
@@ -30,6 +33,29 @@ var (
 	ReceiptsFormat = NewFormat(Receipts)
 )
 
+// The formats whose Fallback is to be replaced with ethclient's, which alone can finish them.
+var (
+	BlockFormat       = Format[*types.Block]{Fast: NewFormat(Block).Fast, Validate: validateBlock}
+	TransactionFormat = Format[Placed]{Fast: NewFormat(Transaction).Fast, Validate: validate[types.Transaction]}
+)
+
+// validate does not blame a result for a type of transaction that go-ethereum does not know.
+func validate[T any](result []byte) error {
+	err := json.Unmarshal(result, new(T))
+	if errors.Is(err, types.ErrTxTypeNotSupported) {
+		return nil
+	}
+	return err
+}
+
+func validateBlock(result []byte) error {
+	type body struct {
+		Transactions []*types.Transaction
+		Withdrawals  []*types.Withdrawal
+	}
+	return errors.Join(validate[types.Header](result), validate[body](result))
+}
+
 // NewFormat returns a Format that falls back on encoding/json.
 func NewFormat[T any](fast func(*jsontext.Decoder) (T, error)) Format[T] {
 	return Format[T]{
@@ -38,7 +64,14 @@ func NewFormat[T any](fast func(*jsontext.Decoder) (T, error)) Format[T] {
 			err = json.Unmarshal(result, &value)
 			return value, err
 		},
+		Validate: validate[T],
 	}
+}
+
+// Request makes r decode its result in this format.
+func (f Format[T]) Request(r *call.Request) *call.Request {
+	r.Decode, r.Validate = f.Fast, f.Validate
+	return r
 }
 
 // Decode returns a reply's result as a value that the caller alone owns, or the reply's error. A null is ethereum.NotFound.

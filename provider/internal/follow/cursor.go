@@ -15,12 +15,14 @@ const (
 	Window = 256
 	// stride bounds the blocks that one step adds above the last.
 	stride = 32
+	// nearby is how far off a head may be, and still be reached by following parents one at a time.
+	nearby = 3
 )
 
 // ErrReorg ends a cursor.
 var ErrReorg = errors.New("the chain was reorganised")
 
-var errUnlinked = errors.New("a block's parent does not have the number before it")
+var errUnlinked = errors.New("a block's parent does not have a lower number")
 
 // Step takes a cursor from one chain to the next.
 type Step struct {
@@ -67,11 +69,23 @@ func (c *Cursor) Rewind(ctx context.Context, number uint64) error {
 	if number >= c.Tip().Number {
 		return nil
 	}
-	blocks, err := c.f.chain.ByNumber(ctx, number, number)
+	b, err := c.atOrBefore(ctx, number)
 	if err == nil {
-		c.trail = blocks
+		c.trail = []*Block{b}
 	}
 	return err
+}
+
+// atOrBefore returns the block of a number or, if the chain skips that, an earlier one.
+func (c *Cursor) atOrBefore(ctx context.Context, number uint64) (*Block, error) {
+	blocks, err := c.f.chain.ByNumber(ctx, number, number)
+	if err != nil && number > 0 && ctx.Err() == nil {
+		blocks, err = c.f.chain.ByNumber(ctx, number-min(number, stride/4), number-1)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return blocks[len(blocks)-1], nil
 }
 
 // Resume moves a new cursor to a block that an earlier reader had, on whichever branch.
@@ -103,12 +117,9 @@ func (c *Cursor) Refresh() { c.f.refresh() }
 
 // Commit takes the step.
 func (c *Cursor) Commit(s Step) {
-	keep := slices.IndexFunc(c.trail, func(b *Block) bool { return b.Number >= s.Added[0].Number })
-	switch {
-	case s.Skipped:
+	c.trail = c.trail[:len(c.trail)-len(s.Removed)]
+	if s.Skipped {
 		c.trail, c.final = nil, s.Last().Number
-	case keep >= 0:
-		c.trail = c.trail[:keep]
 	}
 	for _, b := range s.Added {
 		c.trail = append(c.trail, &Block{Number: b.Number, Hash: b.Hash, Parent: b.Parent})
@@ -119,80 +130,92 @@ func (c *Cursor) Commit(s Step) {
 // toward finds the step from the cursor's tip to head, or to a block on the way if head is far off.
 func (c *Cursor) toward(ctx context.Context, head *Block) (Step, error) {
 	tip := c.Tip()
-	target, near := head, map[common.Hash]*Block{}
-	if _, known := c.f.known.Peek(head.Parent); head.Number-tip.Number > 2 || head.Number-tip.Number == 2 && !known {
-		blocks, err := c.f.chain.ByNumber(ctx, tip.Number+1, min(tip.Number+stride, head.Number-1))
-		if err != nil {
-			return Step{}, err
-		}
-		if c.SkipFinal && blocks[0].Parent == tip.Hash && head.Number-tip.Number > Window+stride {
-			blocks, err = c.f.chain.ByNumber(ctx, head.Number-Window, head.Number-Window)
-			return Step{Added: blocks, Skipped: true}, err
-		}
-		for _, b := range blocks {
-			near[b.Hash] = b
-		}
-		if last := blocks[len(blocks)-1]; last.Number < head.Number-1 {
-			target = last
-		}
+	distance := head.Number - tip.Number
+	if distance <= nearby {
+		return c.stepTo(ctx, head, nil)
 	}
+	last := min(tip.Number+stride, head.Number-1)
+	blocks, err := c.f.chain.ByNumber(ctx, tip.Number+1, last)
+	switch {
+	case errors.Is(err, ethereum.NotFound) && distance <= Window: // the chain may skip them all
+		return c.stepTo(ctx, head, nil)
+	case err != nil:
+		return Step{}, err
+	case c.SkipFinal && blocks[0].Parent == tip.Hash && distance > Window+stride:
+		final, err := c.atOrBefore(ctx, head.Number-Window)
+		return Step{Added: []*Block{final}, Skipped: true}, err
+	case last < head.Number-1:
+		return c.stepTo(ctx, blocks[len(blocks)-1], blocks)
+	}
+	return c.stepTo(ctx, head, blocks)
+}
+
+// stepTo follows parents from target back to the trail. Fetched holds blocks that it may meet on the way.
+func (c *Cursor) stepTo(ctx context.Context, target *Block, fetched []*Block) (Step, error) {
 	var step Step
 	for b := target; ; {
 		step.Added = append(step.Added, b)
-		if joined, err := c.joins(ctx, b); err != nil {
+		kept, joined, err := c.joins(ctx, b)
+		if err != nil {
 			return Step{}, err
-		} else if joined {
-			break
 		}
-		parent := near[b.Parent]
-		if parent == nil {
-			var err error
-			parent, err = c.byHash(ctx, b.Parent)
-			if err != nil {
-				return Step{}, err
-			}
+		if joined {
+			step.Removed = slices.Clone(c.trail[kept:])
+			slices.Reverse(step.Removed)
+			slices.Reverse(step.Added)
+			return step, nil
 		}
-		if parent.Number != b.Number-1 {
+		parent, err := c.byHash(ctx, b.Parent, fetched)
+		if err != nil {
+			return Step{}, err
+		}
+		if parent.Number >= b.Number {
 			return Step{}, errUnlinked
 		}
 		b = parent
 	}
-	slices.Reverse(step.Added)
-	for _, b := range slices.Backward(c.trail) {
-		if b.Number >= step.Added[0].Number {
-			step.Removed = append(step.Removed, b)
-		}
-	}
-	return step, nil
 }
 
 // joins reports whether b's parent is on the trail, which it follows further back if need be.
-func (c *Cursor) joins(ctx context.Context, b *Block) (bool, error) {
+// Kept is then the length of the trail up to that parent.
+func (c *Cursor) joins(ctx context.Context, b *Block) (kept int, joined bool, err error) {
 	tip := c.Tip()
 	if b.Number <= c.final || b.Number+Window <= tip.Number {
-		return false, fmt.Errorf("%w more than %d blocks deep, below block %d", ErrReorg, Window, tip.Number)
+		return 0, false, fmt.Errorf("%w more than %d blocks deep, below block %d", ErrReorg, Window, tip.Number)
 	}
-	if oldest := c.trail[0]; b.Number == oldest.Number {
-		var err error
+	for b.Number <= c.trail[0].Number {
+		oldest := c.trail[0]
 		if oldest.Parent == (common.Hash{}) {
-			oldest, err = c.byHash(ctx, oldest.Hash)
+			oldest, err = c.byHash(ctx, oldest.Hash, nil)
 		}
 		switch lost := errors.Is(err, ethereum.NotFound); {
 		case lost && c.resumed:
-			return false, fmt.Errorf("%w: block %d (%s) is no longer on it, and no endpoint has that block", ErrReorg, b.Number, c.trail[0].Hash)
+			return 0, false, fmt.Errorf("%w: block %d (%s) is no longer on it, and no endpoint has that block", ErrReorg, b.Number, c.trail[0].Hash)
 		case lost: // the reader has had nothing from there
-			return true, nil
+			return 0, true, nil
 		case err != nil:
-			return false, err
+			return 0, false, err
+		case oldest.Number == 0:
+			return 0, false, fmt.Errorf("%w: its first block has changed", ErrReorg)
 		}
-		c.trail = slices.Insert(c.trail, 0, &Block{Number: b.Number - 1, Hash: oldest.Parent})
+		// The parent's number is a guess until it is fetched, as the chain may skip some.
+		c.trail[0] = oldest
+		c.trail = slices.Insert(c.trail, 0, &Block{Number: oldest.Number - 1, Hash: oldest.Parent})
 	}
-	return b.Number-1 <= tip.Number && c.trail[b.Number-1-c.trail[0].Number].Hash == b.Parent, nil
+	at := slices.IndexFunc(c.trail, func(known *Block) bool { return known.Hash == b.Parent })
+	return at + 1, at >= 0, nil
 }
 
-func (c *Cursor) byHash(ctx context.Context, hash common.Hash) (*Block, error) {
+func (c *Cursor) byHash(ctx context.Context, hash common.Hash, fetched []*Block) (*Block, error) {
+	if at := slices.IndexFunc(fetched, func(b *Block) bool { return b.Hash == hash }); at >= 0 {
+		return fetched[at], nil
+	}
 	if b, ok := c.f.known.Get(hash); ok {
 		return b, nil
 	}
-	return c.f.chain.ByHash(ctx, hash)
+	b, err := c.f.chain.ByHash(ctx, hash)
+	if err == nil {
+		c.f.known.Add(hash, b) // so that a step which fails later need not fetch it again
+	}
+	return b, err
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/lru"
+	"github.com/ethereum/go-ethereum/core/types"
 
 	"github.com/rpcrotor/rpcrotor/internal/background"
 )
@@ -23,21 +24,31 @@ type Block struct {
 	Number       uint64
 	Hash, Parent common.Hash
 	Transactions []common.Hash // nil if the node did not list them
+	Bloom        types.Bloom
+	ReceiptsRoot common.Hash // zero if the node did not give it
+	GasUsed      uint64
 	JSON         []byte
+}
+
+// Empty reports a block whose header shows in every way that nothing happened in it.
+// Some chains give every block the empty root, and others an empty bloom.
+func (b *Block) Empty() bool {
+	return b.ReceiptsRoot == types.EmptyReceiptsHash && b.GasUsed == 0 && b.Bloom == (types.Bloom{}) && len(b.Transactions) == 0
 }
 
 // Chain is where blocks come from. One that it lacks is ethereum.NotFound.
 type Chain interface {
 	Latest(context.Context) (*Block, error)
 	ByHash(context.Context, common.Hash) (*Block, error)
+	// ByNumber leaves out the blocks that it cannot read, as some chains skip numbers. It fails only if that is all of them.
 	ByNumber(ctx context.Context, from, to uint64) ([]*Block, error)
 }
 
 // Listener is where notifications of new heads come from.
 type Listener interface {
 	// Listen subscribes to heads, and returns when that fails or ctx ends.
-	// OnHead reports whether it took the block for the chain's new head.
-	Listen(ctx context.Context, onHead func(*Block) bool)
+	// OnHead reports whether it took the block for the chain's new head. It takes none that is not sound.
+	Listen(ctx context.Context, onHead func(b *Block, sound bool) bool)
 }
 
 // ErrStalled is the cause with which Listen's context ends when the chain has moved on without it.
@@ -79,7 +90,7 @@ func New(group *background.Group, chain Chain, listener Listener, pace func() ti
 		chain:    chain,
 		listener: listener,
 		pace:     pace,
-		known:    lru.NewCache[common.Hash, *Block](2 * stride),
+		known:    lru.NewCache[common.Hash, *Block](4 * stride),
 		pollNow:  make(chan struct{}, 1),
 		moved:    make(chan struct{}),
 	}
@@ -195,7 +206,7 @@ func (f *Follower) listen(ctx context.Context) {
 		listening, end := context.WithCancelCause(ctx)
 		s, start := &stream{end: end}, time.Now()
 		f.setStream(nil, s)
-		f.listener.Listen(listening, func(b *Block) bool { return f.heard(s, b) })
+		f.listener.Listen(listening, func(b *Block, sound bool) bool { return f.heard(s, b, sound) })
 		end(nil)
 		if f.setStream(s, nil) > 0 {
 			f.refresh()
@@ -222,12 +233,12 @@ func (f *Follower) setStream(old, s *stream) uint64 {
 	return old.heard
 }
 
-// heard makes a notified block the head only if its parent is the head. Any other causes a poll.
-func (f *Follower) heard(s *stream, b *Block) bool {
+// heard makes a notified block the head only if it is sound, and its parent is the head. Any other causes a poll.
+func (f *Follower) heard(s *stream, b *Block, sound bool) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s.heard = max(s.heard, b.Number)
-	extends := b.Parent == f.head.Hash && b.Number == f.head.Number+1
+	extends := sound && b.Parent == f.head.Hash && b.Number == f.head.Number+1
 	if extends {
 		f.publish(b)
 	} else if b.Hash != f.head.Hash {

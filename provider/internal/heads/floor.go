@@ -1,20 +1,71 @@
 package heads
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
 // RecordServed records that the caller is getting an answer from s, which has block n.
 func (t *Tracker) RecordServed(s *Source, n uint64) {
-	if n <= t.floor.Load() || s.implausible.Load() {
+	if n <= t.floor.Load() || s.implausible.Load() || s.forked.Load() {
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.floor.Store(max(t.floor.Load(), n))
 	t.advance(n, time.Now())
+}
+
+// RecordSeen records that a result names block n. The caller may now rely on that block's effects.
+func (t *Tracker) RecordSeen(n uint64, isReceipt bool) {
+	raiseTo(&t.seen, n)
+	if isReceipt {
+		raiseTo(&t.receipt, n)
+	}
+}
+
+func raiseTo(value *atomic.Uint64, n uint64) {
+	for old := value.Load(); n > old && !value.CompareAndSwap(old, n); {
+		old = value.Load()
+	}
+}
+
+// Seen returns the highest block that a result has named, and the highest that a receipt has.
+func (t *Tracker) Seen() (block, receipt uint64) { return t.seen.Load(), t.receipt.Load() }
+
+// SetForked records whether s is on a minority fork. If it is, the floor comes down to what the others have.
+func (t *Tracker) SetForked(s *Source, forked bool) {
+	if was := s.forked.Swap(forked); forked && !was {
+		t.rollBack(0)
+	}
+}
+
+// ErrFalseHead is the error of a head that [Tracker.Believes] refuses.
+var ErrFalseHead = errors.New("it names a head that it cannot show")
+
+// headSlack is how far a head may be above the expected one without a question.
+const headSlack = 4
+
+// Believes reports whether s may have block n. If the chain has not had the time to get there, s must show the block.
+func (t *Tracker) Believes(ctx context.Context, s *Source, n uint64) bool {
+	tip := t.Tip()
+	if tip == 0 || n <= tip+headSlack || n <= s.Head() {
+		return true
+	}
+	t.mu.Lock()
+	elapsed := time.Since(t.tipAt)
+	t.mu.Unlock()
+	const fastestPace = 100 * time.Millisecond
+	expected := uint64(2 * elapsed / cmp.Or(t.Pace(), fastestPace))
+	return n-tip <= headSlack+expected || s.shows(ctx, n)
+}
+
+func (s *Source) shows(ctx context.Context, n uint64) bool {
+	return s.HasBlock == nil || s.HasBlock(ctx, n)
 }
 
 // MeetsFloor reports whether an answer from block n of s is no step back for a
@@ -26,8 +77,8 @@ func (t *Tracker) MeetsFloor(ctx context.Context, s *Source, n, floor uint64) bo
 	if n >= min(floor, t.floor.Load()) {
 		return true
 	}
-	s.stale.Store(true)
 	peers := t.peers()
+	s.stale.Store(len(peers) > 1 || !s.Unsteady()) // only a round clears it, and one endpoint has no rounds
 	t.mu.Lock()
 	now := time.Now()
 	if t.refusingSince.IsZero() || t.refusedFloor != t.floor.Load() {

@@ -147,6 +147,7 @@ func (t *Tracker) collect(checks <-chan *Check, n int) (reports []report) {
 }
 
 func (t *Tracker) finish(r *Round, reports []report) {
+	reports = t.withoutFalseHead(r, reports)
 	// A huge lead is true if the runner-up's block is old by the clock, and the leader's is not.
 	leadConfirmed := false
 	if len(reports) > 1 && t.hugeLead(reports[1].number, reports[0].number) {
@@ -164,6 +165,25 @@ func (t *Tracker) finish(r *Round, reports []report) {
 	t.round = nil
 	t.awaited.Store(nil)
 	close(r.done)
+}
+
+// withoutFalseHead drops the leader of a first round if it cannot show its block. Later, [Tracker.Believes] has asked for that.
+func (t *Tracker) withoutFalseHead(r *Round, reports []report) []report {
+	if t.Tip() != 0 || len(reports) < 2 || reports[0].number <= reports[1].number+headSlack {
+		return reports
+	}
+	ctx, cancel := context.WithTimeout(t.group.Context(), roundLimit)
+	defer cancel()
+	leader := reports[0].source
+	if leader.shows(ctx, reports[0].number) {
+		return reports
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	leader.head.Store(reports[1].number)
+	leader.implausible.Store(true)
+	r.faulty = append(r.faulty, leader)
+	return reports[1:]
 }
 
 // classify marks each endpoint that reported as fresh, stale or implausible. The caller holds mu.

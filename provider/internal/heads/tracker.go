@@ -25,9 +25,14 @@ type Source struct {
 	// FetchTime fetches that block's timestamp; the zero time if it cannot.
 	FetchTime func(context.Context) time.Time
 
+	// HasBlock, if set, reports whether it can show the block of a number.
+	HasBlock func(ctx context.Context, number uint64) bool
+
 	head        atomic.Uint64 // the highest block that it is known to have
 	stale       atomic.Bool
 	implausible atomic.Bool // claims a head that cannot be true
+	forked      atomic.Bool // most endpoints have other blocks
+	balancer    balancer
 
 	// Guarded by Tracker.mu.
 	reported   uint64    // the head that it last gave, which can be below head
@@ -35,6 +40,7 @@ type Source struct {
 	movedAt    time.Time // when head last rose
 	lowReports int       // reports in a row below head
 	lowSince   time.Time
+	confirming bool      // a rollback is being confirmed
 	lagSince   time.Time // since when it has been one block behind
 	leadSince  time.Time // since when it has been ahead of all the others
 	confirmed  report    // its last report that was near another endpoint's
@@ -46,8 +52,11 @@ type Source struct {
 // Head is the highest block that the endpoint is known to have.
 func (s *Source) Head() uint64 { return s.head.Load() }
 
-// Suspect reports that the endpoint lags, or claims a head that cannot be true.
-func (s *Source) Suspect() bool { return s.stale.Load() || s.implausible.Load() }
+// Suspect reports that the endpoint lags, claims a head that cannot be true, or is on a minority fork.
+func (s *Source) Suspect() bool { return s.stale.Load() || s.implausible.Load() || s.forked.Load() }
+
+// Forked reports that most endpoints have other blocks than this one.
+func (s *Source) Forked() bool { return s.forked.Load() }
 
 // report is the head that an endpoint gave at one moment.
 type report struct {
@@ -65,6 +74,8 @@ type Tracker struct {
 	epoch   time.Time
 	tip     atomic.Uint64         // the highest head that is believed
 	floor   atomic.Uint64         // the highest block that an answer may have come from
+	seen    atomic.Uint64         // the highest block that a result has named
+	receipt atomic.Uint64         // the same for receipts
 	pace    atomic.Int64          // the time between blocks; 0 if unknown
 	calls   atomic.Int64          // since the last round
 	roundAt atomic.Int64          // when it began, from epoch
@@ -96,6 +107,8 @@ func (t *Tracker) Pace() time.Duration { return time.Duration(t.pace.Load()) }
 func (t *Tracker) Forget() {
 	t.tip.Store(0)
 	t.floor.Store(0)
+	t.seen.Store(0)
+	t.receipt.Store(0)
 	t.pace.Store(0)
 }
 
@@ -133,6 +146,9 @@ func (t *Tracker) check(s *Source, done chan<- *Check) *Check {
 		asked := time.Now()
 		c.number, c.err = s.FetchHead(t.group.Context())
 		c.at = time.Now()
+		if c.err == nil && !t.Believes(t.group.Context(), s, c.number) {
+			c.err = ErrFalseHead
+		}
 		if c.err == nil {
 			t.RecordHead(s, c.number, asked)
 		}
@@ -153,39 +169,30 @@ func (t *Tracker) check(s *Source, done chan<- *Check) *Check {
 	return c
 }
 
-const (
-	// A head is taken to have gone back after so many lower reports, over so
-	// long. Fewer are what a balancer over several nodes gives.
-	rollbackReports = 3
-	rollbackSpan    = 300 * time.Millisecond
-)
-
 // RecordHead records that s, asked at the given time, named n as its newest block.
 func (t *Tracker) RecordHead(s *Source, n uint64, asked time.Time) {
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	now := time.Now()
-	rolledBack := false
 	switch {
 	case n >= s.head.Load():
-		s.reported, s.heardAt, s.lowReports = n, now, 0
+		if s.lowReports > 0 {
+			s.cameBack(now)
+		}
+		s.reported, s.heardAt = n, now
 		s.raise(n, now)
 	case asked.Before(s.heardAt): // overtaken by a later reply
 	default:
 		s.reported = n
-		s.lowReports++
-		if s.lowReports == 1 {
-			s.lowSince = now
-		}
-		rolledBack = s.lowReports >= rollbackReports && now.Sub(s.lowSince) >= rollbackSpan
-		if rolledBack {
-			s.head.Store(n)
-			s.lowReports = 0
-		}
+		t.recordLow(s, now)
 	}
-	t.mu.Unlock()
-	if rolledBack {
-		t.rollBack(n)
-	}
+}
+
+// Age returns how long ago the head of s was last confirmed.
+func (t *Tracker) Age(s *Source) time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return time.Since(s.heardAt)
 }
 
 // raise lifts the head to n, if it is lower. The caller holds Tracker.mu.
@@ -225,6 +232,8 @@ func (t *Tracker) rollBack(n uint64) {
 func (t *Tracker) lower(n uint64) {
 	t.floor.Store(min(t.floor.Load(), n))
 	t.tip.Store(min(t.tip.Load(), n))
+	t.seen.Store(min(t.seen.Load(), n))
+	t.receipt.Store(min(t.receipt.Load(), n))
 	t.refusingSince = time.Time{}
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/rpc"
@@ -20,6 +21,9 @@ var (
 	errWrongID    = errors.New("the reply has the wrong id")
 	errNullResult = errors.New("the result is null")
 )
+
+// executionCodes are those with which nodes report that a message failed to run.
+var executionCodes = []int{3, -32000, -32015}
 
 // Preview returns the start of what an endpoint sent, fit to be quoted in an error.
 func Preview(redactor *endpoint.Redactor, body []byte) string {
@@ -80,11 +84,16 @@ func (c classifier) reply(r *call.Request, message *jsonrpc.Reply) call.Reply {
 	case null && r.Method.Null == dialect.NullIsFault:
 		return malformed(errNullResult)
 	}
+	if r.Method.Failure != nil {
+		if e := r.Method.Failure(message.Result); e != nil {
+			return c.failure(r, e)
+		}
+	}
 	reply := call.Success(message.Result)
 	reply.Decoded = call.NewDecoded(message.Value)
 	if null && r.Method.Null == dialect.NullIsMissing {
 		reply.Class = rotation.Missing
-	} else if r.Method.Shows != nil {
+	} else if r.Method.Shows != nil && r.Target.At != dialect.AtPending { // some nodes give a pending block a hash
 		reply.Block, reply.ShowsBlock = r.Method.Shows(message.Result)
 	}
 	return reply
@@ -132,6 +141,12 @@ func (c classifier) unmatched(b call.Batch, r *call.Request, messages []jsonrpc.
 // failure classifies a JSON-RPC error or, if e is nil, a response that is not JSON-RPC.
 func (c classifier) failure(r *call.Request, e *jsonrpc.Error) call.Reply {
 	j := c.dialect.Classify(dialect.Failure{Status: c.resp.Status, Error: e, Body: c.resp.Body, Method: r.Name, Target: r.Target})
+	aboutKey := j.Class == rotation.Auth || j.Class == rotation.Quota
+	if aboutKey && r.Optional {
+		j.Class = rotation.Unsupported
+	}
+	// Some nodes give a contract's reason as the whole message, and that can say anything. If the key is really refused, other calls show it.
+	mayBeReason := aboutKey && r.Method.Message && c.statusOK() && e != nil && slices.Contains(executionCodes, e.Code)
 	var err error
 	if !c.statusOK() {
 		status := strings.TrimSpace(fmt.Sprint(c.resp.Status, " ", http.StatusText(c.resp.Status)))
@@ -143,7 +158,7 @@ func (c classifier) failure(r *call.Request, e *jsonrpc.Error) call.Reply {
 		err = call.NewNodeError(e, j.Class, err, c.redactor)
 	}
 	return call.Reply{
-		Verdict:  rotation.Verdict{Class: j.Class, Err: err, Wait: max(j.Wait, c.resp.RetryAfter)},
+		Verdict:  rotation.Verdict{Class: j.Class, Err: err, Wait: max(j.Wait, c.resp.RetryAfter), OfRequest: mayBeReason},
 		InDoubt:  j.Doubt,
 		Reverted: j.Reverted,
 	}

@@ -12,7 +12,12 @@ import (
 
 // Handle makes one round trip. It ends every chain of stages.
 func (n *Node) Handle(ctx context.Context, b call.Batch) []call.Reply {
-	replies := n.exchange(ctx, n.transport, b)
+	var replies []call.Reply
+	if b.Any(func(r *call.Request) bool { return r.WithHead }) {
+		replies = n.exchangeWithHead(ctx, b)
+	} else {
+		replies = n.exchange(ctx, n.transport, b)
+	}
 	if b.Splittable || b.Requests[0].Span > 0 {
 		n.learnLimits(b, replies)
 	}

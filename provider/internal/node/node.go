@@ -34,6 +34,8 @@ type Node struct {
 	BatchLimit  limit.Limit // in calls, of a caller's own batch
 	RangeLimit  limit.Limit // in blocks of logs
 	WriteHealth WriteHealth
+	Catches     Catches
+	LogTrust    LogTrust
 	// Identifying lets all who need the endpoint's chain share one request for it.
 	Identifying background.Single[rotation.Verdict]
 
@@ -43,6 +45,7 @@ type Node struct {
 	transport  wire.Transport
 	lastID     atomic.Uint64
 
+	batches       batchSupport
 	identity      atomic.Pointer[identity]
 	repliedAt     atomic.Int64 // Unix time of the last reply
 	headRefusedAt atomic.Int64 // Unix time at which it last would not give its head, or 0
@@ -51,6 +54,7 @@ type Node struct {
 func newNode(p *Pool, e *settings.Resolved) (*Node, error) {
 	n := &Node{Resolved: e, Redactor: endpoint.NewRedactor(e.Parsed, e.Header), pool: p, dialect: p.dialect}
 	n.WriteHealth.logger = p.settings.Logger.With().Str("endpoint", e.Name).Logger()
+	n.Catches.logger = n.WriteHealth.logger
 	n.wireConfig = wire.Config{
 		URL:            e.Parsed,
 		Header:         e.Header,

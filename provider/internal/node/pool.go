@@ -153,6 +153,21 @@ func (p *Pool) Usable(rank func(*Node) rotation.Rank) []*Node {
 	return p.Rotor.Usable(rotation.Call[*Node]{Rank: rank})
 }
 
+// Witnesses counts the endpoints that could give a second opinion on a read: those in service, and those that have only just left it.
+func (p *Pool) Witnesses() int {
+	const awaitedFor = time.Minute
+	count := 0
+	for _, n := range p.Nodes() {
+		status, _ := p.Rotor.Status(n)
+		inService := status.State == rotation.Healthy || status.State == rotation.Slow
+		passing := status.Class != rotation.Auth && status.Class != rotation.Quota && status.Class != rotation.WrongChain
+		if !n.WriteOnly && !n.Head.Forked() && (inService || passing && time.Since(status.Since) < awaitedFor) {
+			count++
+		}
+	}
+	return count
+}
+
 // Report gives the rotor the verdict of a health check, unless closing the client caused it.
 func (p *Pool) Report(n *Node, start time.Time, v rotation.Verdict) {
 	if !p.group.Stopped() {

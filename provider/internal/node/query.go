@@ -25,7 +25,20 @@ func Poll[T any](ctx context.Context, n *Node, q dialect.Query[T]) (value T, ok 
 }
 
 func query[T any](ctx context.Context, n *Node, q dialect.Query[T], admit func(context.Context, *Node) error) (value T, ok bool, reply call.Reply) {
-	b := call.One(call.NewRequest(n.dialect, q.Method, []byte(q.Params)))
+	reply = n.ask(ctx, call.NewRequest(n.dialect, q.Method, []byte(q.Params)), admit)
+	if reply.Class == rotation.OK {
+		value, ok = q.Read(reply.Result)
+	}
+	return value, ok, reply
+}
+
+// Ask is [Check] for a request that is already made.
+func (n *Node) Ask(ctx context.Context, r *call.Request) call.Reply {
+	return n.ask(ctx, r, n.pool.Rotor.Borrow)
+}
+
+func (n *Node) ask(ctx context.Context, r *call.Request, admit func(context.Context, *Node) error) call.Reply {
+	b := call.One(r)
 	listed := n.pool.Has(n)
 	err := admit(ctx, n)
 	if err == nil && listed && !n.pool.Has(n) {
@@ -33,13 +46,9 @@ func query[T any](ctx context.Context, n *Node, q dialect.Query[T], admit func(c
 	}
 	if err != nil {
 		// The cause is our own, and this class is not held against the endpoint.
-		return value, false, call.FailAll(b, rotation.Verdict{Class: rotation.Resources, Err: err, NotSent: true})[0]
+		return call.FailAll(b, rotation.Verdict{Class: rotation.Resources, Err: err, NotSent: true})[0]
 	}
-	reply = n.Handle(ctx, b)[0]
-	if reply.Class == rotation.OK {
-		value, ok = q.Read(reply.Result)
-	}
-	return value, ok, reply
+	return n.Handle(ctx, b)[0]
 }
 
 // CheckFailed returns the verdict on an endpoint that failed a request which

@@ -20,7 +20,7 @@ const (
 	// calls one after another, so one over maxSharedBatch would only add to their wait.
 	firstCheapBatch, firstContractBatch, maxSharedBatch = 16, 2, 100
 	// maxContractParams leaves out calls with lists of arguments, such as a multicall, whose cost varies with those.
-	maxContractParams = 512
+	maxContractParams = 900
 	// A batch of contract calls may take an eighth longer than one of them, and batchSlack more.
 	batchSlack = 2 * time.Millisecond
 	maxGroups  = 1024
@@ -64,12 +64,18 @@ func (s *AutoBatch) groupOf(r *call.Request) *group {
 	if r.Method.Runs {
 		key = dialect.Function(r.Params)
 	}
+	if r.WithHead {
+		key += " with the head"
+	}
 	if known, ok := s.groups.Load(key); ok {
 		return known.(*group)
 	}
 	g := &group{next: s.Next, contract: r.Method.Runs, limit: &s.cheapLimit, ceiling: s.BatchLimit}
 	if g.contract {
 		g.limit = new(limit.Limit)
+	}
+	if r.WithHead {
+		g.extra = 1
 	}
 	g.batcher.Send, g.batcher.Sizes = g.send, g.sizes
 	if s.groupCount.Add(1)%maxGroups == 0 {
@@ -87,6 +93,7 @@ type group struct {
 	contract bool         // its calls run a contract, whose cost can vary
 	limit    *limit.Limit // what its batches can hold
 	ceiling  *limit.Limit
+	extra    uint64       // calls that the node adds to each batch
 	loneTime atomic.Int64 // how long one call takes alone; 0 until one has been answered
 }
 
@@ -99,7 +106,8 @@ func (g *group) sizes() (proven, worthTrying int) {
 		first = firstContractBatch
 	}
 	worked := min(g.limit.Proven(), maxSharedBatch)
-	return int(worked), int(min(max(2*worked, first), g.limit.Size(), g.ceiling.Size(), maxSharedBatch))
+	worth := min(max(2*worked, first+g.extra), g.limit.Size(), g.ceiling.Size(), maxSharedBatch)
+	return int(worked) - int(g.extra), int(worth) - int(g.extra)
 }
 
 // timeout is how long to wait for a batch that may itself be the cause of the wait.
@@ -109,7 +117,7 @@ func (g *group) timeout() time.Duration {
 
 func (g *group) send(ctx context.Context, requests []*call.Request) []call.Reply {
 	shared := len(requests) > 1
-	trial := shared && uint64(len(requests)) > g.limit.Proven()
+	trial := shared && uint64(len(requests))+g.extra > g.limit.Proven()
 	if trial || shared && g.contract { // an endpoint can also refuse a batch by saying nothing
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, g.timeout())
@@ -135,6 +143,9 @@ func (g *group) send(ctx context.Context, requests []*call.Request) []call.Reply
 // the calls that may have failed only for being in that batch.
 func (g *group) learn(replies []call.Reply, trial, slow bool) {
 	size := uint64(len(replies))
+	if size > 1 {
+		size += g.extra
+	}
 	served := slices.ContainsFunc(replies, wasRun)
 	tooLarge := slow
 	failures := 0

@@ -42,6 +42,7 @@ func (f *Freshness) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	for i, reply := range replies {
 		if reply.Class == rotation.Behind {
 			f.Heads.Recheck()
+			replies[i].Balanced = f.Node.Head.Unsteady()
 		}
 		if !answersRead(b.Requests[i], reply) {
 			continue
@@ -50,6 +51,7 @@ func (f *Freshness) Handle(ctx context.Context, b call.Batch) []call.Reply {
 			replies[i] = call.Reply{Verdict: rotation.Verdict{Class: rotation.Timeout, Err: err}, BatchWide: true}
 		} else if err != nil {
 			replies[i] = behind(f.Heads, err)
+			replies[i].Balanced = f.Node.Head.Unsteady()
 		}
 	}
 	return replies
@@ -94,7 +96,14 @@ func (f *Freshness) checkHeadFirst(ctx context.Context, b call.Batch) (*heads.Ch
 func (f *Freshness) validate(ctx context.Context, r *call.Request, reply call.Reply, known evidence) error {
 	source := &f.Node.Head
 	round := known.Round
+	if reply.HasHead {
+		known.head, known.check = reply.Head, nil
+	}
 	if reply.ShowsBlock {
+		// A block proves itself by its hash, and a bare number does not.
+		if r.Method.Shape != dialect.ShapeBlock && !f.Heads.Believes(ctx, source, reply.Block) {
+			return heads.ErrFalseHead
+		}
 		if namesHead(r) {
 			f.Heads.RecordHead(source, reply.Block, known.sentAt)
 		}
@@ -106,14 +115,29 @@ func (f *Freshness) validate(ctx context.Context, r *call.Request, reply call.Re
 	if !round.Passes(ctx, source) && (r.FollowsHead() || reply.ShowsBlock && reply.Block > f.Heads.Tip()) {
 		return fmt.Errorf("its head, block %d, is not the other endpoints' %d", source.Head(), f.Heads.Tip())
 	}
+	var err error
 	switch {
 	case !reply.ShowsBlock:
-		return f.validateByHead(ctx, r, reply, known)
+		err = f.validateByHead(ctx, r, reply, known)
 	case namesHead(r):
-		return f.requireFloor(ctx, reply.Block, known.Floor)
+		err = f.requireFloor(ctx, reply.Block, known.Floor)
+	default:
+		f.Heads.RecordServed(source, reply.Block)
 	}
-	f.Heads.RecordServed(source, reply.Block)
-	return nil
+	if err == nil && reply.Block > 0 {
+		f.recordSeen(ctx, r, reply)
+	}
+	return err
+}
+
+// recordSeen notes the block of a result that the caller is about to get.
+func (f *Freshness) recordSeen(ctx context.Context, r *call.Request, reply call.Reply) {
+	source := &f.Node.Head
+	if !reply.ShowsBlock && f.Heads.Believes(ctx, source, reply.Block) { // it is the block of the last log
+		f.Heads.RecordHas(source, reply.Block)
+		f.Heads.RecordServed(source, reply.Block)
+	}
+	f.Heads.RecordSeen(min(reply.Block, f.Heads.Floor()), r.Method.ByHash)
 }
 
 // validateByHead judges an answer that does not show its block, by the endpoint's head.
@@ -140,7 +164,7 @@ func (f *Freshness) validateByHead(ctx context.Context, r *call.Request, reply c
 			return fmt.Errorf("its head is unknown: %w", err)
 		}
 	}
-	if r.FollowsHead() && known.head < known.Floor {
+	if reply.HasHead || r.FollowsHead() && known.head < known.Floor {
 		return f.requireFloor(ctx, known.head, known.Floor)
 	}
 	return f.requireFloor(ctx, f.Node.Head.Head(), known.Floor)

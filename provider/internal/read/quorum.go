@@ -9,13 +9,13 @@ import (
 	"strings"
 
 	"github.com/ethereum/go-ethereum/common/hexutil"
-	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"
+	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -178,7 +178,7 @@ func (p *poll) agree(ctx context.Context, r *call.Request, block uint64) call.Re
 	var agreed call.Reply
 	tally := map[string]int{}
 	err := p.ask(ctx, r, block, func(reply call.Reply) bool {
-		answer, ok := canonical(reply)
+		answer, ok := essence(r, reply)
 		if !ok {
 			return false
 		}
@@ -193,14 +193,12 @@ func (p *poll) agree(ctx context.Context, r *call.Request, block uint64) call.Re
 	return agreed
 }
 
-// canonical returns the same text for replies that mean the same. Nodes order
-// members and word reverts differently. It returns false for a failure that is no answer.
-func canonical(reply call.Reply) (string, bool) {
+// essence returns the same text for replies that mean the same. Nodes add members,
+// order them and word reverts differently. It returns false for a failure that is no answer.
+func essence(r *call.Request, reply call.Reply) (string, bool) {
 	switch {
 	case reply.Err == nil:
-		result := jsontext.Value(slices.Clone(reply.Result))
-		_ = result.Canonicalize() // on failure it is compared as it came
-		return string(result), true
+		return verify.Essence(r.Method.Shape, reply.Result), true
 	case call.ClassOf(reply.Err) != rotation.Answer:
 		return "", false
 	case call.DataOf(reply.Err) != nil:

@@ -16,6 +16,7 @@ import (
 // Each attempt sends the reads that have no final reply yet through that endpoint's own chain.
 type Retry struct {
 	Router Router
+	absent absences
 }
 
 // Handle implements call.Handler.
@@ -29,9 +30,13 @@ func (r *Retry) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	// Old state can be slow to read, and would hold up the others.
 	b.Shareable = rotor.Attempts() > 1 && !b.OneAttempt && !route.old
 
-	p := &progress{batch: b, best: slices.Repeat([]call.Reply{{BatchWide: true}}, len(b.Requests))}
-	_, err := rotation.Do(ctx, rotor, route.describe(b), p.attempt)
-	return p.finish(err)
+	p := &progress{batch: b, best: slices.Repeat([]call.Reply{{BatchWide: true}}, len(b.Requests)), from: make([]int, len(b.Requests))}
+	described := route.describe(b)
+	described.Thorough = b.Any(func(request *call.Request) bool { return r.absent.worthAskingAll(request, route.tip) })
+	_, err := rotation.Do(ctx, rotor, described, p.attempt)
+	replies := p.finish(err)
+	r.absent.record(b, replies, p.nulls)
+	return replies
 }
 
 // progress is the state of one batch across its attempts.
@@ -39,28 +44,48 @@ type progress struct {
 	mu    sync.Mutex // hedged attempts run side by side
 	batch call.Batch
 	best  []call.Reply // for each request; it has no Class until an attempt has ended
+	// attempts counts those that have begun, and from holds the number of the one that gave each best reply.
+	attempts int
+	from     []int
+	nulls    []null
 }
 
 func (p *progress) attempt(ctx context.Context, n *node.Node) (struct{}, rotation.Verdict) {
-	b, indexes := p.unanswered()
+	b, indexes, number := p.unanswered()
 	if len(indexes) == 0 { // a concurrent attempt has just answered the last
 		return struct{}{}, rotation.Verdict{Class: rotation.Canceled}
 	}
+	head := n.Head.Head()
 	replies := n.Reads.Handle(ctx, b)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, reply := range replies {
+		at := indexes[i]
 		reply.Endpoint = n.Name
-		if best := &p.best[indexes[i]]; p.replaces(reply, *best, ctx.Err() != nil) {
-			*best = reply
+		if reply.Class == rotation.Missing {
+			p.nulls = append(p.nulls, null{request: at, from: n, head: head})
+		}
+		if p.replaces(reply, p.best[at], number < p.from[at], ctx.Err() != nil) {
+			p.best[at], p.from[at] = reply, number
 		}
 	}
-	return struct{}{}, call.Worst(replies)
+	verdict := call.Worst(replies)
+	verdict.Weak = slices.ContainsFunc(p.best, isWeak)
+	return struct{}{}, verdict
 }
 
-// unanswered returns the batch for the next attempt, and where its requests are in the whole.
-func (p *progress) unanswered() (call.Batch, []int) {
+// isWeak reports a final reply that an endpoint with less data, or lower limits, would give in place of the true one.
+func isWeak(reply call.Reply) bool {
+	switch string(reply.Result) {
+	case "[]", `"0x"`, "null":
+		return isFinal(reply)
+	}
+	return isFinal(reply) && reply.Err != nil
+}
+
+// unanswered returns the batch for the next attempt, where its requests are in the whole, and the attempt's number.
+func (p *progress) unanswered() (call.Batch, []int, int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var indexes []int
@@ -74,7 +99,8 @@ func (p *progress) unanswered() (call.Batch, []int) {
 		b = b.Pick(indexes)
 	}
 	p.batch.Shareable = false // sharing may be why the first attempt fails
-	return b, indexes
+	p.attempts++
+	return b, indexes, p.attempts
 }
 
 func isFinal(reply call.Reply) bool {
@@ -82,11 +108,12 @@ func isFinal(reply call.Reply) bool {
 }
 
 // replaces reports whether a new reply is better than the best so far. A final
-// reply beats a tentative one, such as a null, and that beats a failure.
-func (p *progress) replaces(reply, best call.Reply, interrupted bool) bool {
+// reply beats a tentative one, such as a null, and that beats a failure. A weak one
+// yields to any other final reply, unless that is weak too and from a later attempt.
+func (p *progress) replaces(reply, best call.Reply, earlier, interrupted bool) bool {
 	switch {
 	case isFinal(best):
-		return false
+		return isWeak(best) && isFinal(reply) && (earlier || !isWeak(reply))
 	case isFinal(reply):
 		return true
 	case best.Class.Tentative():

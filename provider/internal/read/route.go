@@ -21,16 +21,18 @@ type Router struct {
 
 // route is what one batch needs of an endpoint.
 type route struct {
-	only      string     // the name of the only endpoint that it may use, if any
-	tip       uint64     // the chain's highest block
-	block     uint64     // the highest block that it reads by number
-	old       bool       // it reads state that a node may have pruned
-	size      uint64     // its length, if it could be split to suit a rate limit
-	recipient *node.Node // took the write that it asks about
+	only      string        // the name of the only endpoint that it may use, if any
+	except    string        // the name of one that it must not use, if any
+	shape     dialect.Shape // of its first result
+	tip       uint64        // the chain's highest block
+	block     uint64        // the highest block that it reads by number
+	old       bool          // it reads state that a node may have pruned
+	size      uint64        // its length, if it could be split to suit a rate limit
+	recipient *node.Node    // took the write that it asks about
 }
 
 func (r Router) route(b call.Batch) *route {
-	rt := &route{only: b.Endpoint, tip: r.Heads.Tip()}
+	rt := &route{only: b.Endpoint, except: b.Except, shape: b.Requests[0].Method.Shape, tip: r.Heads.Tip()}
 	if b.Splittable {
 		rt.size = uint64(len(b.Requests))
 	}
@@ -71,7 +73,7 @@ func (rt *route) describe(b call.Batch) rotation.Call[*node.Node] {
 		Heavy:    b.Heavy(),
 		Cold:     b.Baseline.Round != nil,
 		Splits:   b.Splittable,
-		FailFast: rt.only != "",
+		FailFast: rt.only != "" || rt.except != "",
 		Rank:     rt.rank,
 	}
 	if rt.old {
@@ -91,9 +93,9 @@ func (rt *route) rank(n *node.Node) rotation.Rank {
 	switch {
 	case rt.only == n.Name:
 		return rotation.Neutral
-	case rt.only != "" || n.WriteOnly:
+	case rt.only != "" || n.WriteOnly || rt.except == n.Name || n.Head.Forked():
 		return rotation.Ineligible
-	case rt.size > n.PacedBatch():
+	case rt.size > n.PacedBatch(), n.Catches.Distrusts(rt.shape):
 		return rotation.LastResort
 	case rt.old && n.Archive && !lacksBlock:
 		return rotation.Preferred

@@ -3,17 +3,21 @@ package read
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
+	"net/http"
 	"sync"
 
 	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 	"github.com/rpcrotor/rpcrotor/provider/internal/logrange"
+	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
 // Scan reads the range of one request for logs in pieces. It is not a stage:
@@ -128,7 +132,7 @@ func (s *Scan) fetch(ctx context.Context, from, to uint64) (call.Reply, error) {
 	if r.Span > 1 {
 		r.MaxReply = s.MaxReply
 	}
-	reply := readRange(ctx, s.Reads, &r)
+	reply := readRange(ctx, s.Reads, s.Router, &r)
 	if reply.Oversize {
 		return reply, logrange.ErrTooLarge
 	}
@@ -136,8 +140,41 @@ func (s *Scan) fetch(ctx context.Context, from, to uint64) (call.Reply, error) {
 }
 
 // readRange sends one request for logs. Unless that is for a single block, the reply may be Oversize.
-func readRange(ctx context.Context, reads call.Handler, r *call.Request) call.Reply {
+func readRange(ctx context.Context, reads call.Handler, router Router, r *call.Request) call.Reply {
 	b := call.One(r)
 	b.Splittable = r.Span != 1
-	return reads.Handle(ctx, b)[0]
+	reply := reads.Handle(ctx, b)[0]
+	if !b.Splittable || reply.Oversize || !refusedVaguely(reply) {
+		return reply
+	}
+	// Limits are refused in more ways than any rule knows. It was one if the range's last block can be read alone.
+	probe := *r
+	probe.Confirm, probe.Span = call.ConfirmNever, 1
+	last := r.Target.Number
+	if r.Target.At != dialect.AtNumber {
+		last = max(r.Target.First, router.Heads.Floor())
+	}
+	var err error
+	if probe.Params, err = r.Method.WithRange(r.Params, last, last); err != nil {
+		return reply
+	}
+	probe.Target = r.Method.Target(probe.Params)
+	reply.Oversize = reads.Handle(ctx, call.One(&probe))[0].Err == nil
+	if n := router.Pool.Named(reply.Endpoint); n != nil && reply.Oversize && r.Span > 0 {
+		n.RangeLimit.Refused(r.Span)
+	}
+	return reply
+}
+
+// refusedVaguely reports a node's error that does not say what was wrong with the request.
+func refusedVaguely(reply call.Reply) bool {
+	_, fromNode := errors.AsType[rpc.Error](reply.Err)
+	status, _ := errors.AsType[rpc.HTTPError](reply.Err)
+	switch reply.Class {
+	case rotation.Unrecognized, rotation.Answer:
+		return !reply.Reverted
+	case rotation.Server:
+		return fromNode && status.StatusCode <= http.StatusInternalServerError || status.StatusCode/100 == 4
+	}
+	return false
 }

@@ -74,13 +74,35 @@ func (s *SplitBatch) send(ctx context.Context, b call.Batch, pieces [][]int, rep
 			piece := b.Pick(indexes)
 			piece.Array = alwaysArray || len(indexes) > 1
 			piece.Splittable = piece.Array
-			for i, reply := range s.Next.Handle(ctx, piece) {
+			for i, reply := range s.sendPiece(ctx, piece) {
 				replies[indexes[i]] = reply
 			}
 			return nil
 		})
 	}
 	_ = sending.Wait() // failures are in the replies
+}
+
+// sendPiece also marks a piece as Oversize if it is refused in unknown words, and its first request fares better alone.
+func (s *SplitBatch) sendPiece(ctx context.Context, piece call.Batch) []call.Reply {
+	replies := s.Next.Handle(ctx, piece)
+	first := replies[0]
+	alike := func(reply call.Reply) bool {
+		return refusedVaguely(reply) && (reply.BatchWide || reply.Class != rotation.Answer && len(replies) > 1)
+	}
+	if !piece.Array || first.Oversize || slices.ContainsFunc(replies, func(reply call.Reply) bool { return !alike(reply) }) {
+		return replies
+	}
+	if lone := s.Next.Handle(ctx, call.One(piece.Requests[0]))[0]; lone.Class == first.Class && !lone.Reverted || !isFinal(lone) && !lone.Class.Tentative() {
+		return replies
+	}
+	if n := s.Router.Pool.Named(first.Endpoint); n != nil {
+		n.BatchLimit.Refused(uint64(len(replies)))
+	}
+	for i := range replies {
+		replies[i].Oversize = true
+	}
+	return replies
 }
 
 // sizingEndpoint returns the endpoint whose limits decide the size of the

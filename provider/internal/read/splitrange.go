@@ -32,7 +32,7 @@ func (s *SplitRange) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	whole := *b.Requests[0]
 	whole.Span = s.span(&whole)
 	if whole.Span <= 1 || whole.Span <= s.Router.candidates(b)[0].RangeLimit.Size() {
-		if reply := readRange(ctx, s.Next, &whole); !reply.Oversize {
+		if reply := readRange(ctx, s.Next, s.Router, &whole); !reply.Oversize {
 			return []call.Reply{reply}
 		}
 	}

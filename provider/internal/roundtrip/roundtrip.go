@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"slices"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
@@ -102,5 +101,5 @@ func encode(calls []jsonrpc.Call, replies []call.Reply, array bool) []byte {
 	if !array {
 		return messages[0]
 	}
-	return slices.Concat([]byte("["), bytes.Join(messages, []byte(",")), []byte("]"))
+	return jsonrpc.List(messages)
 }

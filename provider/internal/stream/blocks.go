@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"errors"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/core/types"
@@ -36,17 +37,23 @@ func (s *Streams) SubscribeHeads(ctx context.Context, ch chan<- *types.Header) (
 
 // FollowBlocks shows the newest block to yield, and then each new one, until
 // yield returns false. All streams share the blocks, so yield must not change them.
-func (s *Streams) FollowBlocks(ctx context.Context, yield func(*follow.Block) bool) error {
+// If prove is set, their lists of transactions are checked against their roots, which takes the whole blocks.
+func (s *Streams) FollowBlocks(ctx context.Context, prove bool, yield func(*follow.Block) bool) error {
+	complete := s.withTransactions
+	if prove {
+		complete = s.withProvenTransactions
+	}
 	cursor, err := s.Follower.Join(ctx)
 	if err != nil {
 		return err
 	}
-	if !yield(cursor.Tip()) {
+	first, err := complete(ctx, cursor.Tip())
+	if err != nil || !yield(first) {
 		cursor.Close()
-		return nil
+		return err
 	}
 	return s.run(ctx, cursor, func(ctx context.Context, step follow.Step) error {
-		blocks, err := background.Map(ctx, step.Added, s.withTransactions)
+		blocks, err := background.Map(ctx, step.Added, complete)
 		if err != nil {
 			return err
 		}
@@ -57,6 +64,20 @@ func (s *Streams) FollowBlocks(ctx context.Context, yield func(*follow.Block) bo
 		}
 		return nil
 	})
+}
+
+func (s *Streams) withProvenTransactions(ctx context.Context, b *follow.Block) (*follow.Block, error) {
+	if b.Empty() && b.Transactions != nil || s.noWholeBlocks.active() {
+		return s.withTransactions(ctx, b)
+	}
+	whole, proven, err := s.Blocks.Whole(ctx, b)
+	if err == nil && !proven || call.IsRefusal(err) {
+		s.noWholeBlocks.begin()
+	}
+	if err != nil && (call.IsRefusal(err) || errors.Is(err, ethereum.NotFound)) {
+		return s.withTransactions(ctx, b)
+	}
+	return whole, err
 }
 
 // withTransactions returns the block with its list of transactions, which a notification leaves out.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"slices"
+	"math/big"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
@@ -13,7 +13,6 @@ import (
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/decode"
-	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 	"github.com/rpcrotor/rpcrotor/provider/internal/read"
 )
 
@@ -45,7 +44,14 @@ func (l Logs) Filter(ctx context.Context, q ethereum.FilterQuery) ([]types.Log, 
 
 // Scan yields the logs that match in pages. It reads q before it returns, so the caller may then change q.
 func (l Logs) Scan(ctx context.Context, q ethereum.FilterQuery) iter.Seq2[Page, error] {
+	return l.scan(ctx, q, call.ConfirmSample)
+}
+
+func (l Logs) scan(ctx context.Context, q ethereum.FilterQuery, confirm call.Confirm) iter.Seq2[Page, error] {
 	r, err := logsRequest(q)
+	if err == nil {
+		r.Confirm = confirm
+	}
 	if err == nil && q.BlockHash != nil {
 		err = errors.New("ScanLogs reads a range: for a BlockHash, use FilterLogs")
 	}
@@ -74,20 +80,16 @@ func (l Logs) Scan(ctx context.Context, q ethereum.FilterQuery) iter.Seq2[Page, 
 	}
 }
 
-// inBlock reads one block's logs. It names the block by its hash, so that a node on another branch cannot answer for it.
-func (l Logs) inBlock(ctx context.Context, q ethereum.FilterQuery, b *follow.Block) ([]types.Log, error) {
-	q.BlockHash = &b.Hash
+// atHeight reads the logs of whichever block has the number.
+func (l Logs) atHeight(ctx context.Context, q ethereum.FilterQuery, number uint64, confirm call.Confirm) ([]types.Log, error) {
+	q.FromBlock = new(big.Int).SetUint64(number)
+	q.ToBlock = q.FromBlock
 	r, err := logsRequest(q)
 	if err != nil {
 		return nil, err
 	}
-	r.InBlock = &b.Hash
-	r.Target = dialect.AtBlock(b.Number) // so that it goes to an endpoint which has that height
-	logs, err := l.read(ctx, r)
-	if slices.ContainsFunc(logs, func(log types.Log) bool { return log.BlockHash != b.Hash }) {
-		return nil, errors.New("the node ignores the blockHash of a filter")
-	}
-	return logs, err
+	r.Confirm = confirm
+	return l.read(ctx, r)
 }
 
 func (l Logs) read(ctx context.Context, r *call.Request) ([]types.Log, error) {
@@ -116,6 +118,5 @@ func logsRequest(q ethereum.FilterQuery) (*call.Request, error) {
 		filter.FromBlock, filter.ToBlock = call.BlockArg(q.FromBlock), call.BlockArg(q.ToBlock)
 	}
 	r, err := call.Encode(dialect.Ethereum, "eth_getLogs", filter)
-	r.Decode = decode.LogsFormat.Fast
-	return r, err
+	return decode.LogsFormat.Request(r), err
 }

@@ -1,12 +1,14 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"math"
 	"math/big"
 	"slices"
+	"sync"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
@@ -16,6 +18,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
+	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -31,7 +34,7 @@ func (s *Streams) SubscribeLogs(ctx context.Context, q ethereum.FilterQuery, ch 
 	if ch == nil {
 		return nil, errNilChannel
 	}
-	ls, err := s.openLogStream(ctx, CloneQuery(q), Checkpoint{})
+	ls, err := s.openLogStream(ctx, CloneQuery(q), Checkpoint{}, false)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +44,7 @@ func (s *Streams) SubscribeLogs(ctx context.Context, q ethereum.FilterQuery, ch 
 
 // FollowLogs gives yield the logs that lead to each checkpoint after the given one, until yield returns false.
 func (s *Streams) FollowLogs(ctx context.Context, q ethereum.FilterQuery, after Checkpoint, yield func([]types.Log, Checkpoint) bool) error {
-	ls, err := s.openLogStream(ctx, q, after)
+	ls, err := s.openLogStream(ctx, q, after, q.FromBlock != nil && q.FromBlock.Sign() == 0)
 	if err != nil {
 		return err
 	}
@@ -72,6 +75,8 @@ func CloneQuery(q ethereum.FilterQuery) ethereum.FilterQuery {
 // logStream turns a cursor's steps into logs.
 type logStream struct {
 	logs     Logs
+	blocks   *BlockLogs
+	filter   verify.Filter
 	query    ethereum.FilterQuery // without its blocks
 	from, to uint64               // the blocks whose logs are wanted
 	cursor   *follow.Cursor
@@ -79,6 +84,8 @@ type logStream struct {
 
 	// delivered holds what the reader has had of each block that a reorg could take back.
 	delivered map[blockID][]types.Log
+	// undelivered holds the logs that were fetched for a step which then failed.
+	undelivered map[common.Hash][]types.Log
 	// The reader had the logs of the blocks from first to resumedAt before this stream began.
 	first, resumedAt uint64
 }
@@ -88,7 +95,8 @@ type blockID struct {
 	hash   common.Hash
 }
 
-func (s *Streams) openLogStream(ctx context.Context, q ethereum.FilterQuery, after Checkpoint) (*logStream, error) {
+// openLogStream starts a stream with no checkpoint and no FromBlock at the head, unless fromGenesis is set.
+func (s *Streams) openLogStream(ctx context.Context, q ethereum.FilterQuery, after Checkpoint, fromGenesis bool) (*logStream, error) {
 	from, to, err := blockRange(q)
 	if err != nil {
 		return nil, err
@@ -100,6 +108,7 @@ func (s *Streams) openLogStream(ctx context.Context, q ethereum.FilterQuery, aft
 	cursor.SkipFinal = true
 	ls := &logStream{
 		logs:      s.Logs,
+		blocks:    s.BlockLogs,
 		query:     ethereum.FilterQuery{Addresses: q.Addresses, Topics: q.Topics},
 		from:      from,
 		to:        to,
@@ -108,7 +117,9 @@ func (s *Streams) openLogStream(ctx context.Context, q ethereum.FilterQuery, aft
 		first:     after.First,
 		resumedAt: after.Number,
 	}
-	if err := ls.seek(ctx, after); err != nil {
+	r, _ := logsRequest(ls.query) // it has no blocks that could be wrong
+	ls.filter, _ = verify.ParseFilter(r.Params)
+	if err := ls.seek(ctx, after, fromGenesis); err != nil {
 		cursor.Close()
 		return nil, err
 	}
@@ -138,15 +149,15 @@ func blockNumber(block *big.Int, open uint64) (uint64, bool) {
 }
 
 // seek moves the cursor from the head to where the reader starts.
-func (ls *logStream) seek(ctx context.Context, after Checkpoint) error {
+func (ls *logStream) seek(ctx context.Context, after Checkpoint, fromGenesis bool) error {
 	// If nodes refuse the filter itself, the caller hears of it now, as with ethclient.
-	if _, err := ls.fetch(ctx, ls.cursor.Tip()); call.ClassOf(err) == rotation.Answer {
+	if _, err := ls.logs.atHeight(ctx, ls.query, ls.cursor.Tip().Number, call.ConfirmNever); call.ClassOf(err) == rotation.Answer {
 		return err
 	}
 	switch {
 	case after.Hash != (common.Hash{}):
 		ls.cursor.Resume(after.Number, after.Hash)
-	case after.Number > 0 || ls.from > 0:
+	case after.Number > 0 || ls.from > 0 || fromGenesis:
 		ls.from = max(ls.from, after.Number+1)
 		if err := ls.cursor.Rewind(ctx, ls.from-1); err != nil {
 			return err
@@ -162,7 +173,7 @@ func (ls *logStream) fetch(ctx context.Context, b *follow.Block) ([]types.Log, e
 	if b.Number < ls.from || b.Number > ls.to {
 		return nil, nil
 	}
-	return ls.logs.inBlock(ctx, ls.query, b)
+	return ls.blocks.read(ctx, ls.query, ls.filter, b)
 }
 
 // fetchRemoved returns the logs that the reader has had of a block which left the chain.
@@ -174,6 +185,37 @@ func (ls *logStream) fetchRemoved(ctx context.Context, b *follow.Block) ([]types
 	return logs, nil
 }
 
+// fetchAdded keeps what it has fetched when one block fails, so that the step's next try has less to do.
+func (ls *logStream) fetchAdded(ctx context.Context, blocks []*follow.Block) ([][]types.Log, error) {
+	var (
+		mu      sync.Mutex
+		fetched = map[common.Hash][]types.Log{}
+		failure error
+	)
+	added, _ := background.Map(ctx, blocks, func(ctx context.Context, b *follow.Block) ([]types.Log, error) {
+		logs, ok := ls.undelivered[b.Hash]
+		var err error
+		if !ok {
+			logs, err = ls.fetch(ctx, b)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if err == nil {
+			fetched[b.Hash] = logs
+		}
+		failure = cmp.Or(failure, err)
+		if errors.Is(err, rotation.ErrUnavailable) { // the rest would only wait as long
+			return nil, err
+		}
+		return logs, nil
+	})
+	ls.undelivered = nil
+	if failure != nil {
+		ls.undelivered = fetched
+	}
+	return added, failure
+}
+
 func (ls *logStream) consume(ctx context.Context, step follow.Step) error {
 	if step.Skipped {
 		return ls.catchUp(ctx, step.Last())
@@ -182,7 +224,7 @@ func (ls *logStream) consume(ctx context.Context, step follow.Step) error {
 	if err != nil {
 		return err
 	}
-	added, err := background.Map(ctx, step.Added, ls.fetch)
+	added, err := ls.fetchAdded(ctx, step.Added)
 	if err != nil {
 		return err
 	}
@@ -219,7 +261,7 @@ func (ls *logStream) catchUp(ctx context.Context, to *follow.Block) error {
 	}
 	q := ls.query
 	q.FromBlock, q.ToBlock = new(big.Int).SetUint64(first), new(big.Int).SetUint64(last)
-	for page, err := range ls.logs.Scan(ctx, q) {
+	for page, err := range ls.logs.scan(ctx, q, call.ConfirmAlways) {
 		if err != nil {
 			return err
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"
+	"github.com/rpcrotor/rpcrotor/provider/internal/read"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -37,12 +38,16 @@ var (
 
 // Streams makes the subscriptions of one client.
 type Streams struct {
-	Follower *follow.Follower
-	Blocks   chain.Blocks
-	Logs     Logs
-	Pool     *node.Pool
-	Group    *background.Group
-	Logger   zerolog.Logger
+	Follower  *follow.Follower
+	Blocks    chain.Blocks
+	Logs      Logs
+	BlockLogs *BlockLogs
+	Proofs    bool // WithProofs is set
+	Pool      *node.Pool
+	Group     *background.Group
+	Logger    zerolog.Logger
+
+	noWholeBlocks pause // their transactions cannot be checked on this chain
 }
 
 // consumer fetches what a step holds, and gives it to the reader. A step that
@@ -82,9 +87,9 @@ func (s *Streams) advance(ctx context.Context, cursor *follow.Cursor, consume co
 		case err == nil:
 			cursor.Commit(step)
 			return nil
-		case errors.Is(err, errStopped), errors.Is(err, follow.ErrReorg), ctx.Err() != nil, s.Group.Stopped():
+		case errors.Is(err, errStopped), errors.Is(err, follow.ErrReorg), errors.Is(err, read.ErrUnprovable), ctx.Err() != nil, s.Group.Stopped():
 			return err
-		case !isRefusal(err) || s.anyOutOfService():
+		case !call.IsRefusal(err) || s.anyOutOfService():
 			refusedSince = time.Time{}
 		case refusedSince.IsZero():
 			refusedSince = time.Now()
@@ -98,12 +103,6 @@ func (s *Streams) advance(ctx context.Context, cursor *follow.Cursor, consume co
 		cursor.Refresh()
 		background.Sleep(ctx, pause)
 	}
-}
-
-// isRefusal reports a failure that waiting is unlikely to mend.
-func isRefusal(err error) bool {
-	refusals := []rotation.Class{rotation.Answer, rotation.Unrecognized, rotation.Pruned, rotation.Unsupported, rotation.TooLarge, rotation.Local}
-	return slices.Contains(refusals, call.ClassOf(err))
 }
 
 // anyOutOfService reports an endpoint that may come back, and serve what the others refuse.

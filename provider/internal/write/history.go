@@ -37,6 +37,7 @@ type History struct {
 }
 
 type sentTx struct {
+	hash       common.Hash
 	recipient  *node.Node
 	acceptedAt time.Time // zero unless it is in History.accepted
 	nonce      uint64
@@ -62,7 +63,7 @@ func (h *History) add(r *call.Request, recipient *node.Node, outcome call.Outcom
 		h.markRejected(signed.Hash)
 		return
 	}
-	sent := sentTx{recipient: recipient}
+	sent := sentTx{hash: signed.Hash, recipient: recipient}
 	if tx := signed.Tx; tx != nil {
 		sent.nonce = tx.Nonce()
 		sent.sender = sync.OnceValues(func() (common.Address, error) { return dialect.Sender(tx) })
@@ -119,7 +120,8 @@ func (h *History) RecipientFor(r *call.Request) *node.Node {
 		return h.recipientOf(hash)
 	}
 	if account, ok := pendingNonceAccount(r); ok {
-		return h.latestRecipient(account, maxRecoveries, func(uint64) bool { return true })
+		sent, _ := h.latestSent(account, maxRecoveries, func(uint64) bool { return true })
+		return sent.recipient
 	}
 	return nil
 }
@@ -131,9 +133,19 @@ func (h *History) recipientOf(hash common.Hash) *node.Node {
 	return sent.recipient
 }
 
-// latestRecipient searches the last n accepted transactions for the account's
-// latest with a matching nonce. It returns the endpoint that took it, or nil.
-func (h *History) latestRecipient(account common.Address, n int, matches func(nonce uint64) bool) *node.Node {
+// forget stops counting the nonce of a transaction as used, until it is accepted again.
+func (h *History) forget(hash common.Hash) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.accepted = slices.DeleteFunc(slices.Clone(h.accepted), func(sent sentTx) bool { return sent.hash == hash })
+	if sent, ok := h.byHash.Peek(hash); ok {
+		sent.acceptedAt = time.Time{}
+		h.byHash.Add(hash, sent)
+	}
+}
+
+// latestSent searches the last n accepted transactions for the account's latest with a matching nonce.
+func (h *History) latestSent(account common.Address, n int, matches func(nonce uint64) bool) (sentTx, bool) {
 	h.mu.Lock()
 	recent := newest(h.accepted, n)
 	h.mu.Unlock()
@@ -146,8 +158,8 @@ func (h *History) latestRecipient(account common.Address, n int, matches func(no
 			continue
 		}
 		if sender, err := sent.sender(); err == nil && sender == account {
-			return sent.recipient
+			return sent, true
 		}
 	}
-	return nil
+	return sentTx{}, false
 }

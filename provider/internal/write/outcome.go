@@ -88,6 +88,7 @@ func (o Outcomes) record(n *node.Node, r *call.Request, reply call.Reply, outcom
 		if reply.ShowsBlock { // the receipt of a synchronous send
 			o.Heads.RecordHas(&n.Head, reply.Block)
 			o.Heads.RecordServed(&n.Head, reply.Block)
+			o.Heads.RecordSeen(reply.Block, true)
 		}
 		return reply
 	case outcome == call.Accepted && r.Signed != nil && r.Method.Write.Result != nil:

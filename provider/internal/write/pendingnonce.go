@@ -2,11 +2,13 @@ package write
 
 import (
 	"context"
+	"slices"
 	"strconv"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
@@ -15,7 +17,7 @@ import (
 )
 
 // PendingNonce is the stage of a read that moves an endpoint's pending nonce
-// past the nonces which another endpoint has just accepted from this client.
+// past the nonces which another endpoint, or another node behind the same URL, has just accepted from this client.
 type PendingNonce struct {
 	Next    call.Handler
 	Node    *node.Node
@@ -31,22 +33,38 @@ func (s *PendingNonce) Handle(ctx context.Context, b call.Batch) []call.Reply {
 			continue
 		}
 		if reported, ok := dialect.Quantity(replies[i].Result); ok {
-			replies[i].Result = []byte(strconv.Quote(hexutil.EncodeUint64(s.firstUnused(account, reported))))
+			replies[i].Result = []byte(strconv.Quote(hexutil.EncodeUint64(s.firstUnused(ctx, account, reported))))
 		}
 	}
 	return replies
 }
 
-func (s *PendingNonce) firstUnused(account common.Address, reported uint64) uint64 {
+func (s *PendingNonce) firstUnused(ctx context.Context, account common.Address, reported uint64) uint64 {
 	for nonce := reported; ; nonce++ {
-		recipient := s.History.latestRecipient(account, maxRemembered, func(used uint64) bool { return used == nonce })
-		// A node that reports a nonce which it took itself has dropped that transaction.
-		// It may still hold later ones, behind the gap.
-		dropped := recipient == s.Node && nonce == reported
-		if recipient == nil || dropped {
+		sent, ok := s.History.latestSent(account, maxRemembered, func(used uint64) bool { return used == nonce })
+		// A node that reports a nonce which it took itself may have dropped that
+		// transaction. It can still hold later ones, behind the gap.
+		if !ok || sent.recipient == s.Node && nonce == reported && s.dropped(ctx, sent.hash) {
 			return nonce
 		}
 	}
+}
+
+// dropped reports that the endpoint keeps denying a transaction. Behind a load balancer, only one of its nodes may have it.
+func (s *PendingNonce) dropped(ctx context.Context, hash common.Hash) bool {
+	const together, rounds = 4, 4
+	find := dialect.Ethereum.Find(hash.Hex())[0]
+	for range rounds {
+		found, _ := background.Map(ctx, slices.Repeat([]dialect.Query[bool]{find}, together), func(ctx context.Context, q dialect.Query[bool]) (bool, error) {
+			has, _, _ := node.Check(ctx, s.Node, q)
+			return has, nil
+		})
+		if slices.Contains(found, true) {
+			return false
+		}
+	}
+	s.History.forget(hash)
+	return true
 }
 
 // pendingNonceAccount returns the account whose pending nonce a request reads, if it reads one.

@@ -111,8 +111,12 @@ func TestPendingNonceSkipsWhatAnotherEndpointAccepted(t *testing.T) {
 			return stagetest.Describe(stage.Handle(t.Context(), call.One(r)))
 		}
 		expect.Equal(t, "from b, which has not heard of 5 and 6", nonce("b", "pending"), `"0x7"`)
+		expect.Equal(t, "from a, which took 5 and still shows it, as behind a load balancer", nonce("a", "pending"), `"0x7"`)
+		f.Network.Nodes[0].On("eth_getTransactionByHash", fakenode.Result("null"))
 		expect.Equal(t, "from a, which took 5 and has dropped it", nonce("a", "pending"), `"0x5"`)
 		expect.Equal(t, "from b at the latest block", nonce("b", "latest"), `"0x5"`)
+		f.send(t, payment(5))
+		expect.Equal(t, "from b once 5 is sent again", nonce("b", "pending"), `"0x7"`)
 		<-time.After(3 * time.Minute)
 		expect.Equal(t, "from b after three minutes", nonce("b", "pending"), `"0x5"`)
 	})

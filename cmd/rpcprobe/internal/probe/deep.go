@@ -26,6 +26,12 @@ type Capabilities struct {
 	Trace      *bool  `json:"trace"`
 	WebSocket  bool   `json:"websocket"` // at the same URL
 	HTTP2      bool   `json:"http2"`
+	// LoadBalanced is true if several nodes were seen to answer at the URL, and BalancedBy then says how that showed.
+	LoadBalanced *bool  `json:"load_balanced"`
+	BalancedBy   string `json:"balanced_by,omitzero"`
+	// MissingLogs is true if eth_getLogs left out, with no error, logs that the endpoint's own receipts have.
+	MissingLogs *bool  `json:"missing_logs"`
+	MissingIn   string `json:"missing_in,omitzero"`
 }
 
 // Limit is the most that worked.
@@ -36,7 +42,7 @@ type Limit struct {
 }
 
 const (
-	deepSteps = 6 // for each endpoint
+	deepSteps = 8 // for each endpoint
 	// bisections bounds the requests that narrow down one limit.
 	bisections = 7
 )
@@ -65,6 +71,8 @@ func (l *List) Deepen(ctx context.Context, r *Report, timeout time.Duration, pro
 			func() { serves.LogRange = d.logRange(ctx, head) },
 			func() { serves.Debug = d.method(ctx, "debug_traceTransaction") },
 			func() { serves.Trace = d.method(ctx, "trace_transaction") },
+			func() { serves.LoadBalanced, serves.BalancedBy = d.loadBalanced(ctx) },
+			func() { serves.MissingLogs, serves.MissingIn = d.missingLogs(ctx, head, serves.LogRange) },
 		} {
 			if n < 2 || s.family() == provider.Ethereum {
 				step()

@@ -14,6 +14,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/input"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
+	"github.com/rpcrotor/rpcrotor/internal/settings"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -104,10 +105,16 @@ func (s *session) call(ctx context.Context, result any, method string, args ...a
 	})
 }
 
+// unchecked keeps the client from refusing or mending a wrong answer, which is what a probe is there to show.
+func unchecked(c *settings.Client) error {
+	c.Unchecked = true
+	return nil
+}
+
 func (s *session) dial(ctx context.Context) (err error) {
 	spec := s.spec
 	spec.WriteOnly = false
-	s.client, err = provider.DialRPC(ctx, s.family(), "", provider.WithEndpoint(spec), provider.WithMaxRetries(0), provider.WithFailFast(),
+	s.client, err = provider.DialRPC(ctx, s.family(), "", provider.WithEndpoint(spec), provider.WithMaxRetries(0), provider.WithFailFast(), unchecked,
 		provider.WithTLS(&tls.Config{VerifyConnection: func(state tls.ConnectionState) error {
 			s.tls.Store(&state)
 			return nil

@@ -1,0 +1,30 @@
+package dialect
+
+// extensionReads are the reads that clients, rollups and vendors add to Ethereum's API. Each is listed
+// by name, because these namespaces also hold methods that send, sign or sponsor a transaction.
+var extensionReads = map[*Method]string{
+	plain: `eth_getTransactionBySenderAndNonce eth_getBlobSidecars eth_getFinalizedHeader eth_getRootHash eth_getTransactionReceiptsByBlock
+		linea_estimateGas linea_getProof linea_getTransactionExclusionStatusV1
+		pimlico_getUserOperationGasPrice pimlico_getUserOperationStatus rundler_maxPriorityFeePerGas skandha_getGasPrice
+		biconomy_getGasFeeValues zd_getUserOperationGasPrice thirdweb_getUserOperationGasPrice voltaire_feesPerGas
+		zks_estimateFee zks_estimateGasL1ToL2 zks_gasPerPubdata zks_getAllAccountBalances zks_getBaseTokenL1Address zks_getBatchFeeInput
+		zks_getBlockDetails zks_getBridgeContracts zks_getBridgehubContract zks_getBytecodeByHash zks_getConfirmedTokens zks_getFeeParams
+		zks_getL1BatchBlockRange zks_getL1BatchDetails zks_getL1GasPrice zks_getL2ToL1LogProof zks_getL2ToL1MsgProof zks_getMainContract
+		zks_getProof zks_getProtocolVersion zks_getRawBlockTransactions zks_getTestnetPaymaster zks_getTimestampAsserter
+		zks_getTransactionDetails zks_L1BatchNumber zks_L1ChainId
+		bor_getAuthor bor_getCurrentProposer bor_getCurrentValidators bor_getRootHash bor_getSigners bor_getSignersAtHash
+		bor_getSnapshot bor_getSnapshotAtHash bor_getSnapshotProposer bor_getSnapshotProposerSequence
+		optimism_outputAtBlock optimism_rollupConfig optimism_safeHeadAtL1Block optimism_syncStatus optimism_version rollup_gasPrices rollup_getInfo
+		alchemy_getTokenAllowance alchemy_getTokenBalances alchemy_getTokenMetadata
+		ots_getApiLevel ots_getBlockDetails ots_getBlockDetailsByHash ots_getBlockTransactions ots_getContractCreator
+		ots_getTransactionBySenderAndNonce ots_getTransactionError ots_hasCode`,
+	heavy: `eth_callBundle trace_rawTransaction
+		arbtrace_block arbtrace_call arbtrace_callMany arbtrace_filter arbtrace_get arbtrace_replayBlockTransactions
+		arbtrace_replayTransaction arbtrace_transaction
+		alchemy_getAssetTransfers alchemy_getTransactionReceipts alchemy_simulateAssetChanges alchemy_simulateAssetChangesBundle
+		alchemy_simulateExecution alchemy_simulateExecutionBundle
+		ots_getInternalOperations ots_searchTransactionsAfter ots_searchTransactionsBefore ots_traceTransaction`,
+	stateAt2: "eth_getAccountInfo",
+	// It takes the nonce from the node's own pool, and neither signs nor sends.
+	pool: "eth_fillTransaction",
+}
