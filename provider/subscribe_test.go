@@ -214,7 +214,7 @@ func TestLogsResumeAfterARestartAndAReorg(t *testing.T) {
 	run(5)
 	expect.OK(t, chain.Reorg(3))
 	run(400)
-	expect.Between(t, "requests for logs, with final blocks read by range", chain.Endpoints[0].Calls(getLogs), 256, 330)
+	expect.Between(t, "requests for logs, which are read by range", chain.Endpoints[0].Calls(getLogs), 1, 20)
 
 	for _, err := range dial(t, chain.URLs()).FollowLogs(within(t, time.Minute), ethereum.FilterQuery{}, provider.Checkpoint{Number: 400, Hash: common.Hash{1}}) {
 		expect.Is(t, err, provider.ErrReorg)

@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
@@ -24,8 +25,19 @@ import (
 	"github.com/rpcrotor/rpcrotor/provider"
 )
 
-// job is an open loop of calls. Call i reads the balance of account i+1, or sends Writes[i].
+// work is what call i of a job does.
+type work string
+
+const (
+	readBalance         work = ""      // of account i+1
+	readHeadThenBalance work = "head"  // the balance must not be from before that head
+	readLogs            work = "logs"  // of the logSpan blocks from i up
+	sendPayment         work = "write" // Writes[i]
+)
+
+// job is an open loop of calls.
 type job struct {
+	Work     work
 	URLs     []string
 	Calls    int
 	Gap      time.Duration
@@ -38,6 +50,8 @@ type call struct {
 	Start, End time.Duration
 	OK         bool
 	Balance    *hexutil.Big
+	Head       uint64
+	LogBlocks  []uint64 // the block of each log
 }
 
 // client runs a job. It calls started as its loop begins.
@@ -45,6 +59,8 @@ type client func(ctx context.Context, j job, started func()) ([]call, error)
 
 type backend interface {
 	BalanceAt(context.Context, common.Address, *big.Int) (*big.Int, error)
+	BlockNumber(context.Context) (uint64, error)
+	FilterLogs(context.Context, ethereum.FilterQuery) ([]types.Log, error)
 	SendTransaction(context.Context, *types.Transaction) error
 	Close()
 }
@@ -80,24 +96,38 @@ func drive(ctx context.Context, c backend, j job, started func()) []call {
 		running.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, j.Deadline)
 			defer cancel()
-			var (
-				balance *big.Int
-				err     error
-			)
 			calls[i].Start = time.Since(start)
-			if tx := new(types.Transaction); j.Writes == nil {
-				balance, err = c.BalanceAt(ctx, common.BigToAddress(big.NewInt(int64(i+1))), nil)
-			} else {
-				err = tx.UnmarshalBinary(j.Writes[i])
-				if err == nil {
-					err = c.SendTransaction(ctx, tx)
-				}
-			}
-			calls[i].End, calls[i].OK, calls[i].Balance = time.Since(start), err == nil, (*hexutil.Big)(balance)
+			err := calls[i].make(ctx, c, j, i)
+			calls[i].End, calls[i].OK = time.Since(start), err == nil
 		})
 	}
 	running.Wait()
 	return calls
+}
+
+func (c *call) make(ctx context.Context, b backend, j job, i int) (err error) {
+	switch j.Work {
+	case sendPayment:
+		tx := new(types.Transaction)
+		if err := tx.UnmarshalBinary(j.Writes[i]); err != nil {
+			return err
+		}
+		return b.SendTransaction(ctx, tx)
+	case readLogs:
+		logs, err := b.FilterLogs(ctx, ethereum.FilterQuery{FromBlock: big.NewInt(int64(i)), ToBlock: big.NewInt(int64(i + logSpan - 1))})
+		for _, log := range logs {
+			c.LogBlocks = append(c.LogBlocks, log.BlockNumber)
+		}
+		return err
+	case readHeadThenBalance:
+		if c.Head, err = b.BlockNumber(ctx); err != nil {
+			return err
+		}
+	case readBalance:
+	}
+	balance, err := b.BalanceAt(ctx, common.BigToAddress(big.NewInt(int64(i+1))), nil)
+	c.Balance = (*hexutil.Big)(balance)
+	return err
 }
 
 const viemVersion = "viem@2.58.14"

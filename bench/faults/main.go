@@ -99,7 +99,7 @@ func (t tally) p99() float64 {
 func (t tally) load() float64 { return float64(t.upstream) / float64(t.asked) }
 
 func (t tally) meets(sc scenario, s setup) bool {
-	return t.good == len(t.faulty) && t.repeats == 0 && (sc.p99 == 0 || t.p99() <= sc.p99) && (sc.load == 0 || t.load() <= sc.load) &&
+	return float64(len(t.faulty)-t.good) <= sc.mayMiss*float64(len(t.faulty)) && t.repeats == 0 && (sc.p99 == 0 || t.p99() <= sc.p99) && (sc.load == 0 || t.load() <= sc.load) &&
 		(sc.special != outage || t.recovery <= s.scale(time.Second))
 }
 
@@ -108,7 +108,7 @@ func (t tally) describe(sc scenario) string {
 	switch {
 	case sc.special == outage:
 		return fmt.Sprintf("%s, load %.2f, back in %.2f s", good, t.load(), t.recovery.Seconds())
-	case sc.special == lostWrites:
+	case sc.work == sendPayment:
 		return fmt.Sprintf("%s, %d sent again", good, t.repeats)
 	case sc.special != ordinary || t.good*100 < len(t.faulty)*99:
 		return good

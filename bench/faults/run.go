@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"math/big"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync"
@@ -18,9 +19,11 @@ import (
 )
 
 const (
-	chainID    = providertest.ChainID
-	firstBlock = 1000
-	maxStale   = 4
+	chainID     = providertest.ChainID
+	firstBlock  = 100_000
+	logSpan     = 3
+	balancerLag = 2
+	maxStale    = 4
 )
 
 // setup is the shape of a run. Every duration is that of the 20 ms run, scaled with the latency.
@@ -72,7 +75,14 @@ func (st *stage) open(sc scenario) error {
 			node.Chain.Store(5)
 			offset = 1e6
 		}
+		node.LogPerBlock = true
+		lagging := fakenode.New()
 		front, err := providertest.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if sc.special == balanced && rand.N(3) == 0 {
+				lagging.Head.Store(st.head() - balancerLag)
+				lagging.ServeHTTP(w, r)
+				return
+			}
 			node.Head.Store(st.head() + offset)
 			if st.frozen[i].Load() != 0 {
 				node.Head.Store(st.frozen[i].Load())
@@ -85,6 +95,9 @@ func (st *stage) open(sc scenario) error {
 		st.fronts = append(st.fronts, front)
 	}
 	st.heal()
+	if sc.fromStart {
+		st.strike(sc, 0)
+	}
 	return nil
 }
 
@@ -130,11 +143,11 @@ func (s setup) run(ctx context.Context, c client, sc scenario, seed uint64, sum 
 	if sc.special == outage {
 		measured = s.scale(5 * time.Second)
 	}
-	j := job{Calls: int(end / s.gap()), Gap: s.gap(), Deadline: s.scale(5 * time.Second)}
+	j := job{Work: sc.work, Calls: int(end / s.gap()), Gap: s.gap(), Deadline: s.scale(5 * time.Second)}
 	for _, front := range st.fronts {
 		j.URLs = append(j.URLs, front.URL)
 	}
-	if sc.special == lostWrites {
+	if sc.work == sendPayment {
 		j.Writes = payments(j.Calls)
 	}
 
@@ -144,7 +157,9 @@ func (s setup) run(ctx context.Context, c client, sc scenario, seed uint64, sum 
 		st.start.Store(&start)
 		script.Go(func() {
 			time.Sleep(time.Until(start.Add(warm)))
-			st.strike(sc, seed)
+			if !sc.fromStart {
+				st.strike(sc, seed)
+			}
 			before := st.requests()
 			time.Sleep(time.Until(start.Add(measured)))
 			sum.upstream += st.requests() - before
@@ -161,12 +176,12 @@ func (s setup) run(ctx context.Context, c client, sc scenario, seed uint64, sum 
 	recovery := j.Deadline
 	for i, call := range calls {
 		switch {
-		case call.Start < warm/2: // connections are still being made
-		case call.Start < warm-s.latency:
+		case call.Start < warm/2 && !sc.fromStart: // connections are still being made
+		case call.Start < warm-s.latency && !sc.fromStart:
 			sum.healthy = append(sum.healthy, call.End-call.Start)
 		default:
 			sum.faulty = append(sum.faulty, call.End-call.Start)
-			if call.OK && call.End-call.Start <= j.Deadline && (j.Writes != nil || st.right(i, call)) {
+			if call.OK && call.End-call.Start <= j.Deadline && st.right(sc.work, i, call) {
 				sum.good++
 			}
 		}
@@ -177,16 +192,25 @@ func (s setup) run(ctx context.Context, c client, sc scenario, seed uint64, sum 
 			recovery = min(recovery, call.End-measured)
 		}
 	}
+	if sc.fromStart {
+		sum.healthy = append(sum.healthy, s.latency)
+	}
 	sum.recovery = max(sum.recovery, recovery)
 	sum.repeats += st.repeats()
 	return nil
 }
 
-// right reports that a balance is the call's own, from this chain, and fresh when it came back.
-func (st *stage) right(i int, c call) bool {
+// right reports that logs are whole, or that a balance is the call's own, from this chain, and fresh when it came back.
+func (st *stage) right(w work, i int, c call) bool {
+	if w == sendPayment {
+		return true
+	}
+	if first := uint64(i); w == readLogs {
+		return slices.Equal(c.LogBlocks, []uint64{first, first + 1, first + 2})
+	}
 	balance, head := c.Balance.ToInt(), st.headAt(c.End)
 	block := new(big.Int).And(balance, new(big.Int).SetUint64(1<<64-1)).Uint64()
-	return new(big.Int).Rsh(balance, 64).Int64() == int64(i+1) && block <= head+1 && block+maxStale >= head
+	return new(big.Int).Rsh(balance, 64).Int64() == int64(i+1) && block <= head+1 && block+maxStale >= head && block >= c.Head
 }
 
 func (st *stage) repeats() (n int) {

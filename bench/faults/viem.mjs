@@ -11,13 +11,23 @@ console.log('started')
 const start = performance.now()
 const now = () => Math.round((performance.now() - start) * nanosPerMilli)
 
+async function make(i) {
+  if (job.Work === 'write') {
+    await client.sendRawTransaction({ serializedTransaction: job.Writes[i] })
+    return {}
+  }
+  if (job.Work === 'logs') {
+    const logs = await client.getLogs({ fromBlock: BigInt(i), toBlock: BigInt(i + 2) })
+    return { LogBlocks: logs.map((log) => Number(log.blockNumber)) }
+  }
+  const Head = job.Work === 'head' ? Number(await client.getBlockNumber({ cacheTime: 0 })) : 0
+  return { Head, Balance: toHex(await client.getBalance({ address: toHex(i + 1, { size: 20 }) })) }
+}
+
 async function call(i) {
   const Start = now()
-  const request = job.Writes
-    ? client.sendRawTransaction({ serializedTransaction: job.Writes[i] }).then(() => null)
-    : client.getBalance({ address: toHex(i + 1, { size: 20 }) }).then((wei) => toHex(wei))
   const result = await Promise.race([
-    request.then((Balance) => ({ OK: true, Balance }), () => ({ OK: false })),
+    make(i).then((result) => ({ OK: true, ...result }), () => ({ OK: false })),
     sleep(job.Deadline / nanosPerMilli, { OK: false }),
   ])
   return { Start, End: now(), ...result }

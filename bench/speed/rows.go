@@ -73,7 +73,7 @@ var rows = []row{
 	{"FilterLogs, 50,000 logs", "/large", 1, false, noise, logs(10)},
 	{"BlockByNumber, 2,400 transactions", "/large", 1, false, noise, block(10)},
 	{"BlockReceipts, 2,400 receipts", "/large", 1, false, noise, receipts(10)},
-	{"FilterLogs, 5,000 logs, gzip", "/gzip", 1, false, noise, logs(1)},
+	{"FilterLogs, 5,000 logs, gzip", "/gzip", 1, false, noise, logsToHead},
 	{"CallContext, 5,000 logs, raw", "/", 1, false, noise, raw},
 	{"CallContract, one caller", "/", 1, false, lone, call},
 	{"CallContract, 256 callers", "/", 256, false, noise, call},
@@ -115,6 +115,11 @@ func logs(scale int) job {
 			return len(logs) == logCount*scale && logs[0].BlockNumber == firstBlock+i && logs[len(logs)-1].Index == uint(len(logs)-1)
 		})
 	}
+}
+
+func logsToHead(ctx context.Context, s *side, i uint64) error {
+	logs, err := s.FilterLogs(ctx, ethereum.FilterQuery{FromBlock: blockOf(i), ToBlock: big.NewInt(head)})
+	return expect(err, func() bool { return len(logs) == logCount && logs[0].BlockNumber == head })
 }
 
 func raw(ctx context.Context, s *side, i uint64) error {

@@ -17,8 +17,10 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/crypto"
 
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/internal/sample"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
@@ -35,14 +37,6 @@ const (
 // addresses is what the server process tells its parent.
 type addresses struct{ Memory, Geth []string }
 
-// template is a result whose first block number is replaced with the one asked for.
-type template struct{ before, after []byte }
-
-func templateOf(result any) template {
-	before, after, _ := bytes.Cut(sample.JSON(result), fmt.Appendf(nil, `umber":"%#x"`, head))
-	return template{append(slices.Clip(before), `umber":`...), after}
-}
-
 var (
 	balancePrefix = []byte(`"0x1`)
 	// reverter is a contract that reverts with the word that it was given.
@@ -53,28 +47,40 @@ const revertPrefix = `{"code":3,"message":"execution reverted: UniswapV2Router: 
 
 // memory answers from templates. Every answer holds a part of its question.
 type memory struct {
-	logs, block, receipts, header template
-	receipt                       [][]byte
-	delay                         time.Duration
+	logs, block, receipts, brief, receipt *template
+	header                                *types.Header
+	delay                                 time.Duration
 }
 
 func newMemory(seed uint64, scale int) *memory {
 	s := sample.New(seed, head)
+	whole := s.Whole(txCount * scale)
+	at := place{number: head, hash: s.Hash}
 	m := &memory{
-		logs: templateOf(s.Logs(logCount * scale)), block: templateOf(s.Block(txCount*scale, true)),
-		receipts: templateOf(s.Receipts(txCount * scale)), header: templateOf(s.Block(txCount, false)),
+		logs: newTemplate(s.Logs(logCount*scale), at), block: newTemplate(whole.Block, at),
+		receipts: newTemplate(whole.Receipts, at), brief: newTemplate(whole.Brief, at), header: whole.Header,
 	}
-	receipt := s.Receipts(1)[0]
-	receipt["transactionHash"], receipt["status"], receipt["logs"] = "$", "0x1", s.Logs(3)
-	m.receipt = bytes.Split(sample.JSON(receipt), []byte(`"$"`))
+	receipt := whole.Receipts[slices.IndexFunc(whole.Receipts, func(r sample.Object) bool { return len(r["logs"].([]any)) == 3 })]
+	m.receipt = newTemplate(receipt, place{hash: common.HexToHash(receipt["transactionHash"].(string))})
 	return m
+}
+
+// placeOf returns the block that a number names. A tag names the head.
+func (m *memory) placeOf(block []byte) place {
+	number, ok := dialect.Quantity(block)
+	if !ok {
+		number = head
+	}
+	header := *m.header
+	header.Number = new(big.Int).SetUint64(number)
+	return place{number: number, hash: header.Hash()}
 }
 
 func reverts(call jsonrpc.Call) bool { return bytes.Contains(call.Params, reverterJSON) }
 
-func (m *memory) result(call jsonrpc.Call) [3][]byte {
+// result returns the parts of a call's result, which are valid until the lease ends.
+func (m *memory) result(call jsonrpc.Call, l *lease) [3][]byte {
 	first := jsonrpc.Param(call.Params, 0)
-	fill := func(t template, number []byte) [3][]byte { return [3][]byte{t.before, number, t.after} }
 	switch call.Method {
 	case "eth_getBalance":
 		return [3][]byte{balancePrefix, first[len(first)-13:]}
@@ -87,16 +93,22 @@ func (m *memory) result(call jsonrpc.Call) [3][]byte {
 	case "eth_sendRawTransaction":
 		return [3][]byte{strconv.AppendQuote(nil, crypto.Keccak256Hash(common.FromHex(jsonrpc.String(first))).Hex())}
 	case "eth_getLogs":
-		return fill(m.logs, jsonrpc.Field(first, "fromBlock"))
+		return [3][]byte{l.fill(m.logs, m.placeOf(jsonrpc.Field(first, "toBlock")))}
+	case "eth_getBlockByHash":
+		return [3][]byte{[]byte("null")}
 	case "eth_getBlockReceipts":
-		return fill(m.receipts, jsonrpc.Field(first, "blockNumber"))
+		if jsonrpc.Field(first, "blockNumber") == nil {
+			return [3][]byte{[]byte("null")}
+		}
+		return [3][]byte{l.fill(m.receipts, m.placeOf(jsonrpc.Field(first, "blockNumber")))}
 	case "eth_getBlockByNumber":
 		if string(jsonrpc.Param(call.Params, 1)) == "true" {
-			return fill(m.block, first)
+			return [3][]byte{l.fill(m.block, m.placeOf(first))}
 		}
-		return fill(m.header, first)
+		return [3][]byte{l.fill(m.brief, m.placeOf(first))}
 	case "eth_getTransactionReceipt":
-		return [3][]byte{m.receipt[0], first, m.receipt[1]}
+		hash, _ := dialect.Hash(first)
+		return [3][]byte{l.fill(m.receipt, place{hash: hash})}
 	case "eth_blockNumber":
 		return [3][]byte{fmt.Appendf(nil, `"%#x"`, head)}
 	}
@@ -115,7 +127,11 @@ func (m *memory) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		time.Sleep(m.delay)
 	}
 	// Small parts are gathered. A large one is written from where it lies.
-	var parts [][]byte
+	var (
+		parts [][]byte
+		l     lease
+	)
+	defer l.end()
 	out, size := make([]byte, 0, 80*len(calls)), 0
 	for i, call := range calls {
 		if batch {
@@ -126,7 +142,7 @@ func (m *memory) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			member = `,"error":`
 		}
 		out = append(append(append(out, `{"jsonrpc":"2.0","id":`...), call.ID...), member...)
-		for _, part := range m.result(call) {
+		for _, part := range m.result(call, &l) {
 			if len(part) < 32<<10 {
 				out = append(out, part...)
 			} else {
@@ -145,7 +161,7 @@ func (m *memory) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// zipped compresses logs in two members, so that the large one, which never changes, is compressed once.
+// zipped answers as if only the head had logs. They are a gzip member of their own, so that they are compressed once.
 func zipped(m *memory) http.HandlerFunc {
 	compress := func(parts ...[]byte) []byte {
 		var out bytes.Buffer
@@ -154,18 +170,21 @@ func zipped(m *memory) http.HandlerFunc {
 		_ = z.Close()
 		return out.Bytes()
 	}
-	rest := compress(m.logs.after, []byte("}"))
+	rest := compress(m.logs.text, []byte("}"))
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		if !bytes.Contains(body, []byte("eth_getLogs")) {
+		calls, batch, _ := jsonrpc.ParseCalls(body)
+		if batch || calls[0].Method != "eth_getLogs" {
 			m.ServeHTTP(w, r)
 			return
 		}
-		calls, _, _ := jsonrpc.ParseCalls(body)
-		parts := m.result(calls[0])
+		if to, _ := dialect.Quantity(jsonrpc.Field(jsonrpc.Param(calls[0].Params, 0), "toBlock")); to < head {
+			_, _ = w.Write(jsonrpc.AppendResponse(nil, calls[0].ID, []byte("[]"), nil))
+			return
+		}
 		w.Header().Set("Content-Encoding", "gzip")
-		_, _ = w.Write(compress([]byte(`{"jsonrpc":"2.0","id":`), calls[0].ID, []byte(`,"result":`), parts[0], parts[1]))
+		_, _ = w.Write(compress([]byte(`{"jsonrpc":"2.0","id":`), calls[0].ID, []byte(`,"result":`)))
 		_, _ = w.Write(rest)
 	}
 }

@@ -53,7 +53,7 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"chain": inWorld((*world).start), "fault": inWorld((*world).fault), "mine": inWorld((*world).mine), "fake": inWorld((*world).fake),
-			"pay": inWorld((*world).pay), "writes": inWorld((*world).writes), "exits": exits, "await": await, "fetch": fetch, "hold": hold,
+			"emit": inWorld((*world).emit), "pay": inWorld((*world).pay), "writes": inWorld((*world).writes), "exits": exits, "await": await, "fetch": fetch, "hold": hold,
 		},
 	})
 }
@@ -86,7 +86,7 @@ func (w *world) start(ts *testscript.TestScript, names []string) {
 	}
 }
 
-// fault NAME KIND
+// fault NAME KIND [OTHER]
 func (w *world) fault(ts *testscript.TestScript, args []string) {
 	w.endpoints[args[0]].Set(map[string]providertest.Fault{
 		"down": providertest.Down(), "hang": providertest.Hang(), "lag": providertest.Lag(), "html": providertest.HTMLPage(),
@@ -103,6 +103,7 @@ func (w *world) fault(ts *testscript.TestScript, args []string) {
 				next.ServeHTTP(w, r)
 			})
 		}),
+		"hidelogs": providertest.HideLogs(), "balance": providertest.LoadBalance(1, w.endpoints[args[len(args)-1]]),
 		"flaky":     providertest.Sometimes(0.3, 1, providertest.Reply(502, "")),
 		"throttled": providertest.Sometimes(0.3, 1, providertest.RateLimit()),
 	}[args[1]])
@@ -125,6 +126,14 @@ func (w *world) pay(ts *testscript.TestScript, args []string) {
 	raw, _ := tx.MarshalBinary()
 	ts.Setenv("RAW", hexutil.Encode(raw))
 	ts.Setenv("HASH", tx.Hash().Hex())
+}
+
+// emit mines a block with a log.
+func (w *world) emit(ts *testscript.TestScript, _ []string) {
+	from := w.chain.Accounts[1]
+	tx, _ := from.Sign(from.Address, types.NewTx(&types.LegacyTx{GasPrice: big.NewInt(1e11), Gas: 1e6, Data: common.FromHex("5f5fa0")}))
+	ts.Check(w.chain.Truth.SendTransaction(context.Background(), tx))
+	w.chain.Mine()
 }
 
 // writes N checks how many transactions the endpoints have received.

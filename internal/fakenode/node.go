@@ -28,6 +28,8 @@ type Node struct {
 	Head  atomic.Uint64
 	// Speaks is its family. Set it before the first request.
 	Speaks *dialect.Dialect
+	// LogPerBlock gives each block one log. Set it before the first request.
+	LogPerBlock bool
 
 	mu      sync.Mutex
 	scripts map[string]Script
@@ -131,7 +133,9 @@ func Answer(w http.ResponseWriter, r *Request) { r.Send(w, r.Replies()) }
 func (r *Request) Replies() []string {
 	replies := make([]string, len(r.Calls))
 	for i, call := range r.Calls {
-		if result := r.Node.result(call); result != "" {
+		if r.Node.lacksState(call) {
+			replies[i] = string(jsonrpc.AppendResponse(nil, call.ID, nil, &jsonrpc.Error{Code: -32000, Message: "header not found"}))
+		} else if result := r.Node.result(call); result != "" {
 			replies[i] = string(jsonrpc.AppendResponse(nil, call.ID, []byte(result), nil))
 		} else {
 			replies[i] = string(jsonrpc.AppendResponse(nil, call.ID, nil, &jsonrpc.Error{Code: -32601, Message: "method not found"}))
@@ -148,6 +152,12 @@ func (r *Request) Send(w http.ResponseWriter, replies []string) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_, _ = io.WriteString(w, body)
+}
+
+func (n *Node) lacksState(call jsonrpc.Call) bool {
+	m, _ := n.Speaks.Method(call.Method)
+	at := m.Target(call.Params)
+	return call.Method == "eth_getBalance" && at.At == dialect.AtNumber && at.Number > n.Head.Load()
 }
 
 func (n *Node) result(call jsonrpc.Call) string {
@@ -185,9 +195,22 @@ func (n *Node) result(call jsonrpc.Call) string {
 	case "eth_getTransactionReceipt":
 		return "null"
 	case "eth_getLogs":
+		if from := m.Target(call.Params); n.LogPerBlock && from.Numbered {
+			return string(LogsOf(from.First, head))
+		}
 		return "[]"
 	}
 	return n.foreign(call, head)
+}
+
+// LogsOf returns a list with one log for each block of a range.
+func LogsOf(from, to uint64) []byte {
+	var logs [][]byte
+	for block := from; block <= to; block++ {
+		const format = `{"address":"0x%040x","topics":[],"data":"0x","blockNumber":"%#x","blockHash":"%#064x","transactionHash":"%#064[3]x"}`
+		logs = append(logs, fmt.Appendf(nil, format, 1, block, block+1))
+	}
+	return jsonrpc.List(logs)
 }
 
 // foreign answers as Solana and CometBFT do. The caller holds mu.

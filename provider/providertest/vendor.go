@@ -41,42 +41,58 @@ func ForwardThenRefuse() Fault {
 	})
 }
 
-// PruneIndex makes the node forget where its transactions are. Asked by hash, it gives null
-// for a receipt and for a transaction that is mined. Its blocks and its pool are still whole.
-func PruneIndex() Fault {
+// Rewrite passes each result through change, and answers with what that returns. Params and result are JSON.
+// Errors and the notifications of subscriptions are left as they are. Change must be safe for concurrent use.
+func Rewrite(change func(method string, params, result json.RawMessage) json.RawMessage) Fault {
 	return intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		calls, batch, _ := jsonrpc.ParseCalls(rewind(r))
-		byHash := map[string]bool{} // by id
+		calls, _, _ := jsonrpc.ParseCalls(rewind(r))
+		byID := map[string]jsonrpc.Call{}
 		for _, call := range calls {
-			if call.Method == "eth_getTransactionReceipt" || call.Method == "eth_getTransactionByHash" {
-				byHash[string(call.ID)] = true
-			}
+			byID[string(call.ID)] = call
 		}
-		if len(byHash) == 0 {
-			next.ServeHTTP(w, r)
-			return
+		rewrite := func(reply []byte) []byte {
+			id, result := jsonrpc.Field(reply, "id"), jsonrpc.Field(reply, "result")
+			call, ok := byID[string(id)]
+			if !ok || result == nil {
+				return reply
+			}
+			return jsonrpc.AppendResponse(nil, id, change(call.Method, json.RawMessage(call.Params), result), nil)
 		}
 		recorded := httptest.NewRecorder()
 		next.ServeHTTP(recorded, r)
-		prune := func(reply json.RawMessage) json.RawMessage {
-			id := jsonrpc.Field(reply, "id")
-			if byHash[string(id)] && !jsonrpc.IsNull(jsonrpc.Field(jsonrpc.Field(reply, "result"), "blockHash")) {
-				return jsonrpc.AppendResponse(nil, id, []byte("null"), nil)
-			}
-			return reply
-		}
 		body := recorded.Body.Bytes()
-		var replies []json.RawMessage
-		if batch && json.Unmarshal(body, &replies) == nil {
+		if replies, batch := jsonrpc.Elements(body); batch {
 			for i := range replies {
-				replies[i] = prune(replies[i])
+				replies[i] = rewrite(replies[i])
 			}
-			body, _ = json.Marshal(replies)
+			body = jsonrpc.List(replies)
 		} else {
-			body = prune(body)
+			body = rewrite(body)
 		}
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(recorded.Code)
 		_, _ = w.Write(body)
+	})
+}
+
+// HideLogs makes eth_getLogs answer with an empty list, as a node does whose log index is late or pruned.
+func HideLogs() Fault {
+	return Rewrite(func(method string, _, result json.RawMessage) json.RawMessage {
+		if method == "eth_getLogs" {
+			return json.RawMessage("[]")
+		}
+		return result
+	})
+}
+
+// PruneIndex makes the node forget where its transactions are. Asked by hash, it gives null
+// for a receipt and for a transaction that is mined. Its blocks and its pool are still whole.
+func PruneIndex() Fault {
+	return Rewrite(func(method string, _, result json.RawMessage) json.RawMessage {
+		byHash := method == "eth_getTransactionReceipt" || method == "eth_getTransactionByHash"
+		if byHash && !jsonrpc.IsNull(jsonrpc.Field(result, "blockHash")) {
+			return json.RawMessage("null")
+		}
+		return result
 	})
 }

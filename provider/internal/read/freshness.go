@@ -137,7 +137,10 @@ func (f *Freshness) recordSeen(ctx context.Context, r *call.Request, reply call.
 		f.Heads.RecordHas(source, reply.Block)
 		f.Heads.RecordServed(source, reply.Block)
 	}
-	f.Heads.RecordSeen(min(reply.Block, f.Heads.Floor()), r.Method.ByHash)
+	// A walk through history shows one new block after another, and none of them is news.
+	if r.Method.ByHash || reply.Block+recentState >= f.Heads.Tip() {
+		f.Heads.RecordSeen(min(reply.Block, f.Heads.Floor()), r.Method.ByHash)
+	}
 }
 
 // validateByHead judges an answer that does not show its block, by the endpoint's head.

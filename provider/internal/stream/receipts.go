@@ -40,6 +40,9 @@ func (s *Streams) SubscribeReceipts(ctx context.Context, hashes []common.Hash, c
 
 // receiptsIn reads the whole block's receipts if it can, as only those can be held against its root.
 func (s *Streams) receiptsIn(ctx context.Context, b *follow.Block, wanted map[common.Hash]bool) ([]*types.Receipt, error) {
+	if b.Transactions != nil && len(b.Transactions) == 0 && b.GasUsed == 0 {
+		return nil, nil
+	}
 	unwanted := func(tx common.Hash) bool { return len(wanted) > 0 && !wanted[tx] }
 	maxSingly := 0
 	if len(wanted) == 0 || s.Proofs {

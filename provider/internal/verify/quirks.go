@@ -88,6 +88,7 @@ func (q *Quirks) Failed(r *call.Request, report *Report, v Violation, endpoint s
 		return false
 	}
 	record.waivedUntil.Store(time.Now().Add(waiverLength).Unix())
+	q.disputes.Remove(key) // nobody was at fault
 	return true
 }
 

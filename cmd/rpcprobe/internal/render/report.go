@@ -112,14 +112,26 @@ func note(e probe.Endpoint) string {
 }
 
 func (w Width) capabilities(r probe.Report) string {
-	var rows [][]string
+	var (
+		rows  [][]string
+		notes string
+	)
 	for _, e := range r.Endpoints {
 		if s := e.Serves; s != nil {
 			depth := limit(s.StateDepth)
 			if s.StateDepth != nil && s.StateDepth.Open && s.StateDepth.Works+1 >= *e.Head {
 				depth = "all"
 			}
-			rows = append(rows, []string{e.Name, depth, limit(s.Batch), limit(s.LogRange), yes(s.Debug), yes(s.Trace), yes(&s.WebSocket), yes(&s.HTTP2), ""})
+			rows = append(rows, []string{
+				e.Name, depth, limit(s.Batch), limit(s.LogRange),
+				yes(s.Debug), yes(s.Trace), yes(&s.WebSocket), yes(&s.HTTP2), yes(s.LoadBalanced), logs(s.MissingLogs), "",
+			})
+			if s.BalancedBy != "" {
+				notes += w.wrap(e.Name+" is load-balanced: "+s.BalancedBy+".", 0) + "\n"
+			}
+			if s.MissingIn != "" {
+				notes += w.wrap(e.Name+" leaves logs out with no error: "+s.MissingIn+".", 0) + "\n"
+			}
 		}
 	}
 	if rows == nil {
@@ -127,8 +139,18 @@ func (w Width) capabilities(r probe.Report) string {
 	}
 	return "\n" + w.table([]column{
 		{title: "ENDPOINT", least: 12}, {title: "STATE DEPTH", right: true}, {title: "BATCH", right: true}, {title: "LOG RANGE", right: true},
-		{title: "DEBUG"}, {title: "TRACE"}, {title: "WS"}, {title: "HTTP/2"},
-	}, "", rows)
+		{title: "DEBUG"}, {title: "TRACE"}, {title: "WS"}, {title: "HTTP/2"}, {title: "LB"}, {title: "LOGS"},
+	}, "", rows) + notes
+}
+
+func logs(missing *bool) string {
+	switch {
+	case missing == nil:
+		return "?"
+	case *missing:
+		return bad("missing")
+	}
+	return good("whole")
 }
 
 func limit(l *probe.Limit) string {
