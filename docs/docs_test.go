@@ -16,7 +16,7 @@ import (
 // given declares what the pages' snippets take for granted.
 const given = `package snippets
 import (
-	"context"; "encoding/json"; "fmt"; "math/big"; "net/http"; "os"; "time"
+	"context"; "encoding/json"; "errors"; "fmt"; "math/big"; "net/http"; "os"; "time"
 	"github.com/ethereum/go-ethereum"; "github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
 	"github.com/ethereum/go-ethereum/common"; "github.com/ethereum/go-ethereum/core/types"
 	"github.com/prometheus/client_golang/prometheus"; "github.com/redis/go-redis/v9"; "github.com/rs/zerolog"; "go.opentelemetry.io/otel"

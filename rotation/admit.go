@@ -16,6 +16,8 @@ const (
 	// maxLookupRoom is the most that a Once attempt leaves of the caller's
 	// time, for finding out what became of it.
 	maxLookupRoom = 2 * time.Second
+	// freeRedraws is how often a call may try for another node of a load balancer without the shared budget.
+	freeRedraws = 4
 )
 
 // decision is what a worker does next: start an attempt, wait, or, as the zero value, stop.
@@ -151,6 +153,11 @@ func (c *run[E, T]) takeTokens(found selection[E], now time.Time, budgetReserve 
 // needsBudget reports whether an attempt on m is paid from the shared budget. A first
 // attempt is not, nor is one that leaves an endpoint which is no longer healthy. The caller holds c.mu.
 func (c *run[E, T]) needsBudget(m *member[E]) bool {
+	// A load balancer may send half of all calls to a node that lags. That is no
+	// sign of overload, and the budget would leave most of those calls waiting.
+	if n := len(c.tries); n > 0 && n <= freeRedraws && c.tries[n-1].verdict.Class == Behind && c.tries[n-1].verdict.Balanced {
+		return false
+	}
 	var last *try[E]
 	for t := range c.history() {
 		if t.member == m {

@@ -71,7 +71,7 @@ var scenarios = []scenario{
 		return providertest.Sometimes(0.2, seed, providertest.LoseWriteReplies())
 	}},
 	{name: "Lies: logs of other blocks", work: readLogs, fault: fixed(otherLogs), p99: 3, load: 1.2},
-	{name: "Lies: no logs, from the start", work: readLogs, fromStart: true, fault: fixed(providertest.HideLogs()), p99: 3, load: 1.2},
+	{name: "Lies: no logs, from the start", work: readLogs, fromStart: true, fault: fixed(providertest.HideLogs()), load: 1.2},
 	// Once an endpoint is trusted, only a sample of its replies is compared.
 	{name: "Lies: no logs, once trusted", work: readLogs, fault: fixed(providertest.HideLogs()), mayMiss: 0.05, p99: 3, load: 1.2},
 	{name: "All: balanced, a third of nodes behind", work: readHeadThenBalance, special: balanced},

@@ -50,6 +50,7 @@ type memory struct {
 	logs, block, receipts, brief, receipt *template
 	header                                *types.Header
 	delay                                 time.Duration
+	logsOnlyAtHead                        bool
 }
 
 func newMemory(seed uint64, scale int) *memory {
@@ -93,7 +94,11 @@ func (m *memory) result(call jsonrpc.Call, l *lease) [3][]byte {
 	case "eth_sendRawTransaction":
 		return [3][]byte{strconv.AppendQuote(nil, crypto.Keccak256Hash(common.FromHex(jsonrpc.String(first))).Hex())}
 	case "eth_getLogs":
-		return [3][]byte{l.fill(m.logs, m.placeOf(jsonrpc.Field(first, "toBlock")))}
+		at := m.placeOf(jsonrpc.Field(first, "toBlock"))
+		if m.logsOnlyAtHead && at.number != head {
+			return [3][]byte{[]byte("[]")}
+		}
+		return [3][]byte{l.fill(m.logs, at)}
 	case "eth_getBlockByHash":
 		return [3][]byte{[]byte("null")}
 	case "eth_getBlockReceipts":
@@ -162,7 +167,8 @@ func (m *memory) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // zipped answers as if only the head had logs. They are a gzip member of their own, so that they are compressed once.
-func zipped(m *memory) http.HandlerFunc {
+func zipped(m memory) http.HandlerFunc {
+	m.logsOnlyAtHead = true
 	compress := func(parts ...[]byte) []byte {
 		var out bytes.Buffer
 		z, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)
@@ -175,12 +181,8 @@ func zipped(m *memory) http.HandlerFunc {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		calls, batch, _ := jsonrpc.ParseCalls(body)
-		if batch || calls[0].Method != "eth_getLogs" {
+		if batch || !bytes.Contains(body, fmt.Appendf(nil, `"toBlock":"%#x"`, head)) {
 			m.ServeHTTP(w, r)
-			return
-		}
-		if to, _ := dialect.Quantity(jsonrpc.Field(jsonrpc.Param(calls[0].Params, 0), "toBlock")); to < head {
-			_, _ = w.Write(jsonrpc.AppendResponse(nil, calls[0].ID, []byte("[]"), nil))
 			return
 		}
 		w.Header().Set("Content-Encoding", "gzip")
@@ -198,7 +200,7 @@ func serve(seed uint64) error {
 	mux.Handle("/", plain)
 	mux.Handle("/large", newMemory(seed, 10))
 	mux.Handle("/slow", &slow)
-	mux.Handle("/gzip", zipped(plain))
+	mux.Handle("/gzip", zipped(*plain))
 	var at addresses
 	for range endpoints {
 		l, err := net.Listen("tcp", "127.0.0.1:0")

@@ -1,8 +1,4 @@
-// Package read holds the stages of a read. They form two chains:
-//
-//	above rotation.Do:   Quorum -> SplitBatch -> SplitRange -> Retry
-//	inside one attempt:  VerifyChain -> RequireBlock -> Freshness -> RecheckChain -> write.PendingNonce -> AutoBatch -> node.Node
-//
-// A client has one of the first, and each endpoint has its own of the second.
-// Retry joins them. provider/pipeline.go builds both.
+// Package read holds the stages of a read. They form two chains: an outer one above
+// rotation.Do, of which a client has one, and one inside each attempt, of which each endpoint has its own.
+// Retry joins them. provider/pipeline.go builds both, and docs/architecture.md draws them.
 package read

@@ -2,7 +2,9 @@ package verify
 
 import (
 	"bytes"
+	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
@@ -12,6 +14,7 @@ import (
 
 // rootOf returns the root of the Merkle Patricia trie in which a header commits to a list.
 // go-ethereum's package trie would do this too, and would link its database into every program.
+// Encode must be safe for concurrent use.
 func rootOf(length int, encode func(i int, w *bytes.Buffer)) common.Hash {
 	if length == 0 {
 		return types.EmptyRootHash
@@ -21,7 +24,19 @@ func rootOf(length int, encode func(i int, w *bytes.Buffer)) common.Hash {
 		leaves[i] = leaf{path: nibbles(rlp.AppendUint64(nil, uint64(i))), index: i}
 	}
 	slices.SortFunc(leaves, func(a, b leaf) int { return bytes.Compare(a.path, b.path) })
-	t := &trie{encodeValue: encode, hasher: crypto.NewKeccakState()}
+	if length == 1 {
+		return crypto.Keccak256Hash(newTrie(encode).node(leaves, 0))
+	}
+	// Nearly all of the work is the hashing of leaves, so a long list shares that among the processors.
+	const minShare = 64
+	share := max(length/runtime.GOMAXPROCS(0)+1, minShare)
+	var workers sync.WaitGroup
+	for from := share; from < length; from += share {
+		workers.Go(func() { newTrie(encode).hashLeaves(leaves, from, min(from+share, length)) })
+	}
+	t := newTrie(encode)
+	t.hashLeaves(leaves, 0, min(share, length))
+	workers.Wait()
 	return crypto.Keccak256Hash(t.node(leaves, 0))
 }
 
@@ -29,6 +44,7 @@ func rootOf(length int, encode func(i int, w *bytes.Buffer)) common.Hash {
 type leaf struct {
 	path  []byte
 	index int
+	hash  common.Hash // of its node; zero if that is shorter than a hash
 }
 
 type trie struct {
@@ -38,15 +54,39 @@ type trie struct {
 	encoded     []byte // the latest node
 }
 
+func newTrie(encode func(i int, w *bytes.Buffer)) *trie {
+	return &trie{encodeValue: encode, hasher: crypto.NewKeccakState()}
+}
+
+// hashLeaves sets the hashes of some leaves. Each hangs one level below where its path parts from its nearest neighbour's.
+func (t *trie) hashLeaves(leaves []leaf, from, to int) {
+	for i := from; i < to; i++ {
+		depth := 0
+		if i > 0 {
+			depth = sharedLength(leaves[i].path, leaves[i-1].path)
+		}
+		if i+1 < len(leaves) {
+			depth = max(depth, sharedLength(leaves[i].path, leaves[i+1].path))
+		}
+		if node := t.node(leaves[i:i+1], depth+1); len(node) >= common.HashLength {
+			leaves[i].hash = crypto.HashData(t.hasher, node)
+		}
+	}
+}
+
+func sharedLength(a, b []byte) (n int) {
+	for n < min(len(a), len(b)) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
+
 // node encodes the node above the leaves, whose paths are sorted, and equal up to depth. The next call overwrites its result.
 func (t *trie) node(leaves []leaf, depth int) []byte {
 	w := rlp.NewEncoderBuffer(nil)
 	list := w.List()
-	first, last := leaves[0].path, leaves[len(leaves)-1].path
-	shared := depth
-	for shared < len(first) && first[shared] == last[shared] {
-		shared++
-	}
+	first := leaves[0].path
+	shared := sharedLength(first, leaves[len(leaves)-1].path)
 	switch {
 	case len(leaves) == 1:
 		t.value.Reset()
@@ -77,6 +117,10 @@ func (t *trie) node(leaves []leaf, depth int) []byte {
 func (t *trie) writeChild(w rlp.EncoderBuffer, leaves []leaf, depth int) {
 	if len(leaves) == 0 {
 		w.WriteBytes(nil)
+		return
+	}
+	if len(leaves) == 1 && leaves[0].hash != (common.Hash{}) {
+		w.WriteBytes(leaves[0].hash[:])
 		return
 	}
 	child := t.node(leaves, depth)
