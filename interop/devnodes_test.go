@@ -120,8 +120,7 @@ func useDevNode(t *testing.T, c *provider.Client, account providertest.Account) 
 		if provider.ClassOf(err) != rotation.Unsupported { // Hardhat lacks the method
 			expect.OK(t, err)
 		}
-		_, err = c.HeaderByNumber(ctx, big.NewInt(int64(rpc.PendingBlockNumber)))
-		expect.OK(t, err)
+		expect.OK(t, c.CallContext(ctx, nil, "eth_getBlockByNumber", "pending", true))
 	}
 	all, err := c.FilterLogs(ctx, ethereum.FilterQuery{FromBlock: new(big.Int).SetUint64(start + 1)})
 	expect.OK(t, err)

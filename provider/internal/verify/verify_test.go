@@ -38,9 +38,9 @@ func TestRootsAreThoseOfGoEthereum(t *testing.T) {
 
 func failedChecks(method, params string, result []byte) string {
 	report, _ := Result(call.NewRequest(dialect.Ethereum, method, []byte(params)), result, nil)
-	var checks []Check
+	var checks []string
 	for _, v := range report.Violations {
-		checks = append(checks, v.Check)
+		checks = append(checks, v.Check.String())
 	}
 	return fmt.Sprint(checks)
 }

@@ -114,7 +114,7 @@ func note(e probe.Endpoint) string {
 func (w Width) capabilities(r probe.Report) string {
 	var (
 		rows  [][]string
-		notes string
+		notes strings.Builder
 	)
 	for _, e := range r.Endpoints {
 		if s := e.Serves; s != nil {
@@ -127,10 +127,10 @@ func (w Width) capabilities(r probe.Report) string {
 				yes(s.Debug), yes(s.Trace), yes(&s.WebSocket), yes(&s.HTTP2), yes(s.LoadBalanced), logs(s.MissingLogs), "",
 			})
 			if s.BalancedBy != "" {
-				notes += w.wrap(e.Name+" is load-balanced: "+s.BalancedBy+".", 0) + "\n"
+				fmt.Fprintln(&notes, w.wrap(e.Name+" is load-balanced: "+s.BalancedBy+".", 0))
 			}
 			if s.MissingIn != "" {
-				notes += w.wrap(e.Name+" leaves logs out with no error: "+s.MissingIn+".", 0) + "\n"
+				fmt.Fprintln(&notes, w.wrap(e.Name+" leaves logs out with no error: "+s.MissingIn+".", 0))
 			}
 		}
 	}
@@ -140,7 +140,7 @@ func (w Width) capabilities(r probe.Report) string {
 	return "\n" + w.table([]column{
 		{title: "ENDPOINT", least: 12}, {title: "STATE DEPTH", right: true}, {title: "BATCH", right: true}, {title: "LOG RANGE", right: true},
 		{title: "DEBUG"}, {title: "TRACE"}, {title: "WS"}, {title: "HTTP/2"}, {title: "LB"}, {title: "LOGS"},
-	}, "", rows) + notes
+	}, "", rows) + notes.String()
 }
 
 func logs(missing *bool) string {
