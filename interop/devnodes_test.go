@@ -125,7 +125,7 @@ func useDevNode(t *testing.T, c *provider.Client, account providertest.Account) 
 	all, err := c.FilterLogs(ctx, ethereum.FilterQuery{FromBlock: new(big.Int).SetUint64(start + 1)})
 	expect.OK(t, err)
 	expect.Equal(t, "logs of the range", len(all), 2*transactions)
-	_, err = c.BlockByNumber(ctx, new(big.Int))
+	_, err = c.HeaderByNumber(ctx, new(big.Int))
 	expect.OK(t, err)
 	for _, e := range c.Status().Endpoints {
 		if len(e.Caught) > 0 || e.Forked || e.LoadBalanced || e.Failures > 0 {

@@ -109,6 +109,7 @@ var (
 	state   = gauge("endpoint_state", "1 for the state that an endpoint is in.", "chain", "endpoint", "state")
 	lag     = gauge("endpoint_lag_blocks", "How far an endpoint was behind the head when it was last heard.", "chain", "endpoint")
 	caught  = gauge("endpoint_caught_total", "Wrong answers that an endpoint was caught at, by the check that caught it.", "chain", "endpoint", "check")
+	billed  = gauge("billed_calls_total", "Calls that an endpoint was sent, for a caller or as a check of the client's own.", "chain", "endpoint", "method", "for")
 	tasks   = gauge("pool_tasks", "Tasks that are running or queued.", "lane", "state")
 	entries = gauge("outbox_entries", "Entries that are queued or in flight. The held are among the queued.", "chain", "state")
 )
@@ -135,6 +136,9 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	set := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
+	count := func(desc *prometheus.Desc, value uint64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+	}
 	one := map[bool]float64{true: 1}
 	for chain, client := range clients {
 		s := client.Status()
@@ -146,7 +150,11 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 				set(state, one[e.State == each], chain, e.Name, string(each))
 			}
 			for _, c := range e.Caught {
-				out <- prometheus.MustNewConstMetric(caught, prometheus.CounterValue, float64(c.Count), chain, e.Name, c.Check)
+				count(caught, c.Count, chain, e.Name, c.Check)
+			}
+			for _, b := range e.Billed {
+				count(billed, b.Calls-b.Checks, chain, e.Name, b.Method, "caller")
+				count(billed, b.Checks, chain, e.Name, b.Method, "check")
 			}
 			if e.Head > 0 {
 				set(lag, float64(s.Head-min(s.Head, e.Head)), chain, e.Name)

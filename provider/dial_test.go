@@ -148,8 +148,12 @@ func TestOversizedRepliesAreCutOff(t *testing.T) {
 				c := w.dial(provider.WithMaxReplySize(1 << 20))
 				w.all(getBalance, reply)
 				w.all(sendRaw, reply)
-				expect.Says(t, pendingRead(t, c), "limit of 1048576 bytes")
+				w.all("eth_getCode", reply)
+				_, err := c.PendingCodeAt(t.Context(), someone)
+				expect.Says(t, err, "limit of 1048576 bytes")
 				expect.Equal(t, "a write", provider.OutcomeOf(c.SendTransaction(t.Context(), payment(0))), provider.Unknown)
+				expect.Says(t, pendingRead(t, c), "limit of 266240 bytes")
+				expect.Equal(t, "checks that the endpoint failed", fmt.Sprint(caught(c, 0)), "[malformed]")
 			})
 		})
 	}

@@ -253,7 +253,11 @@ func TestWriteGoesOnAfterAFailedDialOrHandshake(t *testing.T) {
 			s := serveNodes(t, "HTTP2", 2)
 			notTLS := httptest.NewServer(nil)
 			defer notTLS.Close()
-			// Only new connections fail, so the endpoint has passed its chain check and the write is the first to know.
+			// Only new connections fail, and none is kept, so the endpoint has passed its chain check and the write is the first to know.
+			s.nodes[0].On("eth_chainId", func(w http.ResponseWriter, r *fakenode.Request) {
+				w.Header().Set("Connection", "close")
+				fakenode.Answer(w, r)
+			})
 			var broken atomic.Bool
 			c := s.dial(t, provider.WithDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
 				if broken.Load() && address == s.http[0].Listener.Addr().String() {

@@ -36,6 +36,8 @@ type EndpointStatus struct {
 	LoadBalanced bool
 	// Caught lists the ways in which its answers have been wrong.
 	Caught []Catch
+	// Billed counts the calls that it was sent, by method. Each call of a batch counts.
+	Billed []Billed
 	// WriteProblem says why it is passed over for writes, while it is.
 	WriteProblem string
 }
@@ -47,6 +49,13 @@ type EndpointStatus struct {
 //	Last   time.Time
 //	Detail string // of the last time
 type Catch = node.Catch
+
+// Billed is the calls of one method that an endpoint was sent. Its fields are:
+//
+//	Method string // "other" for a method that the client does not know
+//	Calls  uint64
+//	Checks uint64 // those of the Calls that the client made for itself, to check heads, chains and answers
+type Billed = node.Billed
 
 // Status returns what the client knows now. It sends nothing.
 func (c *RPC) Status() Status {
@@ -73,6 +82,7 @@ func (c *RPC) Status() Status {
 			Forked:       n.Head.Forked(),
 			LoadBalanced: n.Head.Balanced(),
 			Caught:       n.Catches.List(),
+			Billed:       n.Bill.List(),
 			WriteProblem: n.WriteHealth.Problem(),
 		})
 	}

@@ -124,6 +124,8 @@ type Method struct {
 	Heavy bool
 	// Cheap says that a node does little, and always as much, for a recent block, so that calls can share a batch.
 	Cheap bool
+	// Tiny says that its result is a few bytes, where its Shape does not.
+	Tiny bool
 	// Runs says that its first parameter is a message to a contract, whose cost only a clock can tell.
 	Runs bool
 	// Message says that its first parameter is a message, with its bytes as "input" or "data".
@@ -154,6 +156,11 @@ type Method struct {
 	Nonce bool
 	// Write is set if it carries a signed transaction.
 	Write *Writing
+}
+
+// Small reports a method whose result is a number or a hash, and whose errors hold no contract's data.
+func (m *Method) Small() bool {
+	return m.Tiny || m.Shape == ShapeQuantity && !m.Message
 }
 
 // Writing describes a method that carries a signed transaction.

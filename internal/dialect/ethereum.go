@@ -51,7 +51,7 @@ func hashID(value []byte) string {
 var (
 	plain     = &Method{Access: Read}
 	heavy     = &Method{Access: Read, Heavy: true}
-	value     = &Method{Access: Read, Null: NullIsFault}
+	value     = &Method{Access: Read, Tiny: true, Null: NullIsFault}
 	latest    = &Method{Access: Read, Cheap: true, Null: NullIsFault, Latest: true}
 	byBlock   = &Method{Access: Read, Block: 1, Null: NullIsMissing}
 	trace     = &Method{Access: Read, Heavy: true, Block: 1, State: true}
@@ -62,7 +62,7 @@ var (
 	block     = &Method{Access: Read, Block: 1, Null: NullIsMissing, Shape: ShapeBlock}
 	blockAt   = &Method{Access: Read, Block: 1, Null: NullIsMissing, Shape: ShapeBlock, Shows: blockShows}
 	stateAt2  = &Method{Access: Read, Block: 2, State: true, Null: NullIsFault}
-	send      = &Method{Write: &Writing{Signed: ethereumSigned, Names: hashID, Result: quoted}}
+	send      = &Method{Tiny: true, Write: &Writing{Signed: ethereumSigned, Names: hashID, Result: quoted}}
 	traceAt2  = &Method{Access: Read, Heavy: true, Block: 2, State: true}
 )
 
@@ -98,7 +98,7 @@ var standardMethods = map[string]*Method{
 	"eth_getCode":             {Access: Read, Cheap: true, Block: 2, State: true, Null: NullIsFault, Shape: ShapeData},
 	"eth_getAccount":          {Access: Read, Block: 2, State: true},
 	"eth_getTransactionCount": {Access: Read, Cheap: true, Block: 2, State: true, Null: NullIsFault, Shape: ShapeQuantity, Nonce: true},
-	"eth_getStorageAt":        {Access: Read, Cheap: true, Block: 3, State: true, Null: NullIsFault, Shape: ShapeData},
+	"eth_getStorageAt":        {Access: Read, Tiny: true, Cheap: true, Block: 3, State: true, Null: NullIsFault, Shape: ShapeData},
 	"eth_getStorageValues":    stateAt2,
 	"eth_getProof":            {Access: Read, Block: 3, State: true, Null: NullIsFault},
 	"eth_call":                {Access: Read, Runs: true, Message: true, Block: 2, State: true, Null: NullIsFault, Shape: ShapeData},

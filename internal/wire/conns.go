@@ -8,10 +8,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
-// conns dials an endpoint's connections and keeps track of them, as
-// http.Transport can close only the idle ones.
+// conns dials an endpoint's connections and keeps track of them, so that all can be closed.
 type conns struct {
 	cfg         Config
 	ctx         context.Context // ends at close
@@ -24,8 +24,8 @@ type conns struct {
 
 type conn struct {
 	net.Conn
-	owner *conns
-	reads atomic.Uint64
+	owner   *conns
+	heardAt atomic.Int64 // when bytes last came, in Unix nanoseconds
 	// idle is set between exchanges. We have no reason to close a connection
 	// then, so a close means that the other side ended it.
 	idle atomic.Bool
@@ -54,6 +54,7 @@ func (s *conns) dial(ctx context.Context, network, address string) (net.Conn, er
 		return nil, err
 	}
 	c := &conn{Conn: raw, owner: s}
+	c.heardAt.Store(time.Now().UnixNano())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
@@ -79,9 +80,15 @@ func (s *conns) close() {
 
 func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	c.reads.Add(1)
+	if n > 0 {
+		c.heardAt.Store(time.Now().UnixNano())
+	}
 	return n, err
 }
+
+func (c *conn) lastHeard() time.Time { return time.Unix(0, c.heardAt.Load()) }
+
+func (c *conn) heardSince(t time.Time) bool { return c.lastHeard().After(t) }
 
 func (c *conn) Close() error {
 	if c.idle.Swap(false) {

@@ -46,6 +46,8 @@ func (s *conns) connectFailure(ctx context.Context, err error) rotation.Verdict 
 	v := rotation.Verdict{Class: rotation.Connection, Err: s.redact(err), NotSent: true}
 	_, dns := errors.AsType[*net.DNSError](err)
 	switch {
+	case errors.Is(err, errBusy):
+		v.Class = rotation.Resources
 	case ctx.Err() != nil:
 		v.Err = errNoConnection
 	case syserr.OutOfDescriptors(err), dns && outOfDescriptors():

@@ -4,5 +4,5 @@ package wire
 
 import "net"
 
-// nothingToRead cannot look into a socket here, so every write gets a fresh connection.
-func nothingToRead(net.Conn) bool { return false }
+// nothingToRead cannot tell on this system, and leaves it to net/http, which reads a close within moments.
+func nothingToRead(net.Conn) bool { return true }

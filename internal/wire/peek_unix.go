@@ -12,7 +12,7 @@ import (
 func nothingToRead(c net.Conn) bool {
 	socket, ok := c.(syscall.Conn)
 	if !ok {
-		return false
+		return true // there is no telling, and net/http reads a close within moments
 	}
 	raw, err := socket.SyscallConn()
 	if err != nil {

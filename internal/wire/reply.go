@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -18,7 +19,7 @@ var errTooLarge = errors.New("reply too large")
 const trustedLength = 64 << 20
 
 // readAll reads to the end of the body, so that the connection can be used again.
-func readAll(resp *http.Response, limit int64) ([]byte, error) {
+func readAll(ctx context.Context, resp *http.Response, limit int64, memory *Memory) ([]byte, error) {
 	size := resp.ContentLength // -1 if unknown
 	if size > limit {
 		return nil, errTooLarge
@@ -32,17 +33,21 @@ func readAll(resp *http.Response, limit int64) ([]byte, error) {
 		}
 		from, size = inflater, -1
 	}
-	from = io.LimitReader(from, limit+1)
+	metered := &meter{Reader: io.LimitReader(from, limit+1), ctx: ctx, memory: memory}
+	defer metered.release()
+	if err := metered.reserve(size); err != nil {
+		return nil, err
+	}
 	var (
 		body []byte
 		err  error
 	)
 	if size >= 0 && size <= trustedLength {
 		buffer := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
-		_, err = buffer.ReadFrom(from)
+		_, err = buffer.ReadFrom(metered)
 		body = buffer.Bytes()
 	} else {
-		body, err = io.ReadAll(from)
+		body, err = io.ReadAll(metered)
 	}
 	if int64(len(body)) > limit {
 		return nil, errTooLarge

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/gorilla/websocket"
@@ -22,7 +21,8 @@ type session struct {
 	// refusal is the reply to a handshake that failed.
 	refusal *Response
 
-	heardAt atomic.Int64 // in Unix nanoseconds
+	// asked has the time of a call for the watchdog, unless that has yet to take an earlier one.
+	asked chan time.Time
 
 	mu sync.Mutex
 	// pending holds, by first id, the calls that have had no reply, whether or not anyone still waits.
@@ -44,7 +44,10 @@ type call struct {
 const maxPending = 4096
 
 func newSession() *session {
-	return &session{open: make(chan struct{}), broken: make(chan struct{}), out: make(chan *call), pending: map[uint64]*call{}, pong: make(chan struct{})}
+	return &session{
+		open: make(chan struct{}), broken: make(chan struct{}), out: make(chan *call), asked: make(chan time.Time, 1),
+		pending: map[uint64]*call{}, pong: make(chan struct{}),
+	}
 }
 
 func (s *session) end(err error) {
@@ -61,14 +64,14 @@ func (s *session) ended() bool {
 	}
 }
 
-func (s *session) heard()                 { s.heardAt.Store(time.Now().UnixNano()) }
-func (s *session) silence() time.Duration { return time.Since(time.Unix(0, s.heardAt.Load())) }
+func (s *session) silence() time.Duration {
+	return time.Since(underlying(s.conn.NetConn()).lastHeard())
+}
 
 // serve delivers the messages of the connection until it fails.
-func (s *session) serve(conn *websocket.Conn, notify func([]byte)) error {
+func (s *session) serve(conn *websocket.Conn, notify func([]byte), pingLimit time.Duration) error {
 	defer conn.NetConn().Close()
 	conn.SetPongHandler(func(string) error {
-		s.heard()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		close(s.pong)
@@ -76,15 +79,14 @@ func (s *session) serve(conn *websocket.Conn, notify func([]byte)) error {
 		return nil
 	})
 	s.conn = conn
-	s.heard()
 	close(s.open)
 	go s.write()
+	go s.watch(pingLimit)
 	for {
 		_, message, err := conn.ReadMessage()
 		if err != nil {
 			return err
 		}
-		s.heard()
 		switch id, _ := jsonrpc.FirstID(message); {
 		case id != 0: // ours start at 1
 			s.deliver(id, message)
@@ -169,6 +171,10 @@ func (s *session) begin(r Request) *call {
 		s.forgotSome = true
 	}
 	s.pending[r.FirstID] = c
+	select {
+	case s.asked <- time.Now():
+	default:
+	}
 	return c
 }
 
@@ -200,6 +206,29 @@ func (s *session) await(ctx context.Context, c *call) (Response, bool) {
 			return <-c.reply, true
 		}
 		return Response{}, false
+	}
+}
+
+// watch pings a connection that is idle, and sooner one from which nothing has come since a call.
+// The endpoint may only be slow, which the ping tells.
+func (s *session) watch(limit time.Duration) {
+	timer := time.NewTimer(pingAfter)
+	defer timer.Stop()
+	for asked, allowed := s.asked, pingAfter; ; {
+		select {
+		case <-s.broken:
+			return
+		case at := <-asked:
+			asked, allowed = nil, deadAfter
+			timer.Reset(max(deadAfter-time.Since(at), time.Millisecond))
+			continue
+		case <-timer.C:
+		}
+		if s.silence() >= allowed {
+			s.ping(context.Background(), limit)
+		}
+		asked, allowed = s.asked, pingAfter
+		timer.Reset(max(pingAfter-s.silence(), deadAfter))
 	}
 }
 

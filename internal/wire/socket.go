@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"sync"
-	"time"
 
 	"github.com/gorilla/websocket"
 
@@ -68,7 +67,7 @@ func (s *Socket) run(ws *session) {
 	}
 	if err == nil {
 		conn.SetReadLimit(s.cfg.MaxReply)
-		err = ws.serve(conn, s.notify)
+		err = ws.serve(conn, s.notify, s.cfg.ConnectTimeout*2/3)
 		s.conns.disconnects.Add(1)
 	}
 	ws.end(err)
@@ -88,12 +87,11 @@ func (s *Socket) Exchange(ctx context.Context, r Request) (Response, rotation.Ve
 		return Response{}, s.conns.connectFailure(ctx, ws.err)
 	}
 	// A write on a socket that has died unnoticed would count as sent, though it never arrived.
-	if r.Once && ws.silence() > maxWriteIdle && !ws.ping(ctx, s.cfg.ConnectTimeout) {
+	if r.Once && ws.silence() > pingAfter+deadAfter && !ws.ping(ctx, s.cfg.ConnectTimeout) {
 		v := s.conns.exchangeFailure(ctx, rotation.Reset, errNoReply)
 		v.NotSent = true
 		return Response{}, v
 	}
-	start := time.Now()
 	c := ws.begin(r)
 	reply, ok := ws.await(ctx, c)
 	unsent, alone := ws.finish(c)
@@ -109,10 +107,6 @@ func (s *Socket) Exchange(ctx context.Context, r Request) (Response, rotation.Ve
 		v = s.conns.exchangeFailure(ctx, rotation.Reset, ws.err)
 	default:
 		v = s.conns.exchangeFailure(ctx, rotation.Timeout, nil)
-		// The other calls on it may only be slow, which a ping tells.
-		if waited := time.Since(start); waited >= s.cfg.ConnectTimeout && ws.silence() >= waited {
-			go ws.ping(s.conns.ctx, s.cfg.ConnectTimeout)
-		}
 	}
 	v.NotSent = unsent
 	return Response{}, v

@@ -46,6 +46,10 @@ type Config struct {
 	ConnectTimeout time.Duration
 	MaxReply       int64
 	Redactor       *endpoint.Redactor
+	// Memory, if set, bounds the HTTP replies that are being read. Endpoints can share one.
+	Memory *Memory
+	// AlwaysReady keeps a connection ready however long the endpoint goes unused.
+	AlwaysReady bool
 }
 
 // Request is one body to send.

@@ -41,6 +41,8 @@ type Request struct {
 	Confirm Confirm
 	// WithHead has the node ask for the endpoint's head in the same request. See [Reply.Head].
 	WithHead bool
+	// Check marks a read that the client makes to check an endpoint, and not for a caller.
+	Check bool
 	// Optional marks a method that the client chose, and can do without. A refusal of it never counts as one of the key.
 	Optional bool
 	// MaxReply, if set, replaces the client's limit on the size of the reply.

@@ -89,6 +89,15 @@ func (id *Identity) Verify(ctx context.Context, n *node.Node) rotation.Verdict {
 	return id.compare(n)
 }
 
+// VerifyForSigned is Verify for transactions that are signed for one chain. No other chain
+// takes those, so a long silence of the endpoint is not worth a round trip before they leave.
+func (id *Identity) VerifyForSigned(ctx context.Context, n *node.Node) rotation.Verdict {
+	if n.ConnectedSinceIdentified() && id.Name() != "" {
+		return id.compare(n)
+	}
+	return id.Verify(ctx, n)
+}
+
 // identify asks n for its chain, and counts its vote. It returns false if ctx ends first.
 func (id *Identity) identify(ctx context.Context, n *node.Node) (rotation.Verdict, bool) {
 	return n.Identifying.Do(ctx, id.Group, func() rotation.Verdict {

@@ -4,9 +4,11 @@ import (
 	"context"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/internal/wire"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -42,13 +44,21 @@ func (n *Node) Subscribe(ctx context.Context, r *call.Request, notify func(messa
 func (n *Node) exchange(ctx context.Context, transport wire.Transport, b call.Batch) []call.Reply {
 	count := uint64(len(b.Requests))
 	firstID := n.lastID.Add(count) - count + 1
+	limit, small := n.replyLimit(b)
 	resp, v := transport.Exchange(ctx, wire.Request{
 		Body:     encode(b, firstID),
 		Once:     b.Once,
-		MaxReply: b.Requests[0].MaxReply,
+		MaxReply: limit,
 		FirstID:  firstID,
 		EndID:    firstID + count,
 	})
+	if !v.NotSent && !resp.NotSent {
+		n.Bill.add(n.dialect, b.Requests)
+	}
+	if small && v.Class == rotation.TooLarge { // no working node says that much
+		v.Class = rotation.Server
+		n.Catches.Add(dialect.ShapeQuantity, verify.Malformed, v.Err.Error())
+	}
 	if v.Class != rotation.OK {
 		return call.FailAll(b, v)
 	}
@@ -60,6 +70,16 @@ func (n *Node) exchange(ctx context.Context, transport wire.Transport, b call.Ba
 		return call.FailAll(b, v)
 	}
 	return c.replies(b, firstID)
+}
+
+// replyLimit returns the most bytes that the reply may have, or 0 for the client's limit. Small says that the methods have set it.
+func (n *Node) replyLimit(b call.Batch) (limit int64, small bool) {
+	// The first term leaves room for an error page.
+	limit = 256<<10 + 4<<10*int64(len(b.Requests))
+	if limit >= n.wireConfig.MaxReply || b.Any(func(r *call.Request) bool { return !r.Method.Small() }) {
+		return b.Requests[0].MaxReply, false
+	}
+	return limit, true
 }
 
 // encode gives the requests ids that count up from firstID.

@@ -12,8 +12,7 @@ import (
 // MaxChainName bounds the name of a chain.
 const MaxChainName = 64
 
-// longAbsence is shorter than the life of an idle connection, so a server
-// cannot be swapped without either a lost connection or such an absence.
+// longAbsence is the silence after which the server may have been swapped, though no connection was lost.
 const longAbsence = time.Minute
 
 // identity is the chain that an endpoint said it serves.
@@ -34,8 +33,13 @@ func (n *Node) Chain() (name string, answered bool) {
 // Identified reports whether Chain can still be relied on: no connection has
 // been lost since, and the endpoint has not been silent for long.
 func (n *Node) Identified() bool {
+	return n.ConnectedSinceIdentified() && since(n.repliedAt.Load()) < longAbsence
+}
+
+// ConnectedSinceIdentified reports that no connection has been lost since the endpoint named its chain.
+func (n *Node) ConnectedSinceIdentified() bool {
 	id := n.identity.Load()
-	return id != nil && id.disconnects == n.Disconnects() && since(n.repliedAt.Load()) < longAbsence
+	return id != nil && id.disconnects == n.Disconnects()
 }
 
 // Identify asks the endpoint which chain it serves, and keeps the answer for Chain.

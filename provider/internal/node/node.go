@@ -36,6 +36,7 @@ type Node struct {
 	WriteHealth WriteHealth
 	Catches     Catches
 	LogTrust    LogTrust
+	Bill        Bill
 	// Identifying lets all who need the endpoint's chain share one request for it.
 	Identifying background.Single[rotation.Verdict]
 
@@ -63,6 +64,8 @@ func newNode(p *Pool, e *settings.Resolved) (*Node, error) {
 		ConnectTimeout: e.Timeouts.Connect,
 		MaxReply:       p.settings.MaxReply,
 		Redactor:       n.Redactor,
+		Memory:         p.memory,
+		AlwaysReady:    e.WriteOnly,
 	}
 	var err error
 	n.transport, err = wire.New(n.wireConfig)

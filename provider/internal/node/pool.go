@@ -10,6 +10,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/settings"
+	"github.com/rpcrotor/rpcrotor/internal/wire"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -22,6 +23,7 @@ type Pool struct {
 	settings *settings.Client
 	dialect  *dialect.Dialect
 	group    *background.Group
+	memory   *wire.Memory
 	attach   func(*Node)
 
 	mu    sync.Mutex              // allows one change of the list at a time
@@ -32,7 +34,7 @@ type Pool struct {
 // NewPool returns a Pool that has no nodes until Open. The two steps let the
 // functions that Open takes be built on the Pool.
 func NewPool(s *settings.Client, d *dialect.Dialect, group *background.Group) *Pool {
-	p := &Pool{settings: s, dialect: d, group: group}
+	p := &Pool{settings: s, dialect: d, group: group, memory: wire.NewMemory()}
 	p.nodes.Store(new([]*Node))
 	return p
 }

@@ -38,7 +38,9 @@ func (n *Node) Ask(ctx context.Context, r *call.Request) call.Reply {
 }
 
 func (n *Node) ask(ctx context.Context, r *call.Request, admit func(context.Context, *Node) error) call.Reply {
-	b := call.One(r)
+	own := *r
+	own.Check = true
+	b := call.One(&own)
 	listed := n.pool.Has(n)
 	err := admit(ctx, n)
 	if err == nil && listed && !n.pool.Has(n) {

@@ -48,7 +48,9 @@ func (n *Node) exchangeWithHead(ctx context.Context, b call.Batch) []call.Reply 
 }
 
 func (n *Node) headRequest() *call.Request {
-	return call.NewRequest(n.dialect, n.dialect.Head.Method, []byte(n.dialect.Head.Params))
+	r := call.NewRequest(n.dialect, n.dialect.Head.Method, []byte(n.dialect.Head.Params))
+	r.Check = true
+	return r
 }
 
 // takesBatches tries a batch of its own if need be, so that no caller's lone read fails for being put in one.

@@ -46,10 +46,19 @@ func (s *CrossCheck) Handle(ctx context.Context, b call.Batch) []call.Reply {
 		if !canCompare(r) || replies[i].Class != rotation.OK {
 			continue
 		}
-		c := &comparison{next: s.Next, router: s.Router, blocks: chain.Blocks{Reads: s.Next}, request: r, splittable: b.Splittable && !b.Array}
+		next := call.HandlerFunc(s.sendChecks)
+		c := &comparison{next: next, router: s.Router, blocks: chain.Blocks{Reads: next}, request: r, splittable: b.Splittable && !b.Array}
 		replies[i] = c.run(ctx, replies[i], floor, patience)
 	}
 	return replies
+}
+
+// sendChecks passes on reads that are the client's own.
+func (s *CrossCheck) sendChecks(ctx context.Context, b call.Batch) []call.Reply {
+	return s.Next.Handle(ctx, rewrite(b, func(r call.Request) call.Request {
+		r.Check = true
+		return r
+	}))
 }
 
 // canCompare reports a read of logs that starts at the same block on every endpoint.

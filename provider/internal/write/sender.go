@@ -105,7 +105,11 @@ func rankForWrite(n *node.Node, avoid []string) rotation.Rank {
 
 // attempt returns no delivery if it is proved that nothing was sent.
 func (s *Sender) attempt(ctx context.Context, n *node.Node, b call.Batch) (*delivery, rotation.Verdict) {
-	if v := s.Identity.Verify(ctx, n); v.Class != rotation.OK {
+	verify := s.Identity.VerifyForSigned
+	if b.Any(func(r *call.Request) bool { return r.Signed.Chain() == nil }) {
+		verify = s.Identity.Verify
+	}
+	if v := verify(ctx, n); v.Class != rotation.OK {
 		return nil, v
 	}
 	if err := s.checkSignedChain(b); err != nil { // the client's chain may only now be known

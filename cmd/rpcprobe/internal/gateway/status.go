@@ -29,15 +29,21 @@ type outageStatus struct {
 }
 
 type endpointStatus struct {
-	Name     string         `json:"name"`
-	State    rotation.State `json:"state"`
-	Since    time.Time      `json:"since"`
-	Class    provider.Class `json:"class,omitzero"`
-	Reason   string         `json:"reason,omitzero"`
-	Head     uint64         `json:"head"`
-	Stale    bool           `json:"stale"`
-	Attempts uint64         `json:"attempts"`
-	Failures uint64         `json:"failures"`
+	Name     string            `json:"name"`
+	State    rotation.State    `json:"state"`
+	Since    time.Time         `json:"since"`
+	Class    provider.Class    `json:"class,omitzero"`
+	Reason   string            `json:"reason,omitzero"`
+	Head     uint64            `json:"head"`
+	Stale    bool              `json:"stale"`
+	Attempts uint64            `json:"attempts"`
+	Failures uint64            `json:"failures"`
+	Billed   map[string]billed `json:"billed"`
+}
+
+type billed struct {
+	Calls  uint64 `json:"calls"`
+	Checks uint64 `json:"checks"`
 }
 
 func (g *Gateway) snapshot() (all []chainStatus) {
@@ -50,7 +56,11 @@ func (g *Gateway) snapshot() (all []chainStatus) {
 		c.users.Done()
 		out := chainStatus{Name: label(name), Family: c.Family, Network: s.Network, Head: s.Head, Outage: (*outageStatus)(s.Outage)}
 		for _, e := range s.Endpoints {
-			out.Endpoints = append(out.Endpoints, endpointStatus{e.Name, e.State, e.Since, e.Class, e.Reason, e.Head, e.Stale, e.Attempts, e.Failures})
+			bill := map[string]billed{}
+			for _, b := range e.Billed {
+				bill[b.Method] = billed{b.Calls, b.Checks}
+			}
+			out.Endpoints = append(out.Endpoints, endpointStatus{e.Name, e.State, e.Since, e.Class, e.Reason, e.Head, e.Stale, e.Attempts, e.Failures, bill})
 		}
 		all = append(all, out)
 	}
