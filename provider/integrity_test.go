@@ -293,7 +293,9 @@ func TestProofsLetNoMissingLogPass(t *testing.T) {
 	expect.OK(t, err)
 	expect.Equal(t, "difference", cmp.Diff(canonical(t, chain), logs), "")
 
-	chain.Endpoints[1].Set(corrupting("eth_getBlockReceipts", corruptions["drop last"]))
+	for _, e := range chain.Endpoints {
+		e.Set(failing("eth_getBlockReceipts", -32601, "no such method"), corrupting("eth_getTransactionReceipt", corruptions["drop last"]))
+	}
 	_, err = dial(t, chain.URLs(), provider.WithProofs()).FilterLogs(t.Context(), blocksFrom(0, 5))
 	expect.Is(t, err, provider.ErrUnprovable)
 }

@@ -182,3 +182,16 @@ func TestAWholeListOfARoundCountRaisesNoAlarm(t *testing.T) {
 		expectNobodyCaught(t, c)
 	})
 }
+
+func TestAnOddCountThatComesTwiceIsChecked(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, w world) {
+		w.setHeads(1000)
+		w.all(getLogs, cuttingAt(37))
+		c := w.dial()
+		_, err := c.FilterLogs(t.Context(), between(1, 37))
+		expect.OK(t, err)
+		logs, err := c.FilterLogs(t.Context(), between(101, 200))
+		expect.OK(t, err)
+		expectLogPerBlock(t, logs, 101, 200)
+	})
+}

@@ -250,3 +250,39 @@ func TestZeroBloomsDoNotHideALoneEndpointsMissingLogs(t *testing.T) {
 	expect.OK(t, err)
 	expect.Equal(t, "difference", cmp.Diff(want, logs), "")
 }
+
+func TestASplitRangeMayEndAtASkippedHeight(t *testing.T) {
+	for way, skipError := range waysToSkip {
+		t.Run(way, func(t *testing.T) {
+			inBubble(t, 1, func(t *testing.T, w world) {
+				chain := oddChain{skipped: []uint64{90}, skipError: skipError}
+				chain.serve(w)
+				w.all(getLogs, refusingRanges(10, fakenode.Error(-32602, "block range too large"), eachCall(chain.logs)))
+				logs, err := w.dial().FilterLogs(t.Context(), between(51, 90))
+				expect.OK(t, err)
+				expect.Equal(t, "logs", len(logs), 39)
+			})
+		})
+	}
+}
+
+func TestLogStreamsPassLongRunsOfSkippedHeights(t *testing.T) {
+	for way, skipError := range waysToSkip {
+		for name, tc := range map[string]struct{ from, firstSkipped, lastSkipped uint64 }{
+			"9 before the start": {90, 81, 89},
+			"32 in history":      {40, 40, 71},
+		} {
+			t.Run(way+", "+name, func(t *testing.T) {
+				inBubble(t, 2, func(t *testing.T, w world) {
+					chain := oddChain{skipError: skipError}
+					for number := tc.firstSkipped; number <= tc.lastSkipped; number++ {
+						chain.skipped = append(chain.skipped, number)
+					}
+					chain.serve(w)
+					w.mine(time.Second, 0, 1)
+					chain.expectStream(t, w.dial(), tc.from, 112)
+				})
+			})
+		}
+	}
+}

@@ -144,7 +144,7 @@ func (p *pipeline) newStreams() *stream.Streams {
 		Follower:  follow.New(p.group, blocks, listener, p.heads.Pace),
 		Blocks:    blocks,
 		Logs:      logs,
-		BlockLogs: stream.NewBlockLogs(blocks, logs, p.group),
+		BlockLogs: stream.NewBlockLogs(blocks, logs, p.group, p.settings.Proofs),
 		Proofs:    p.settings.Proofs,
 		Pool:      p.pool,
 		Group:     p.group,

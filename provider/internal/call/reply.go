@@ -28,8 +28,10 @@ type Reply struct {
 	// Head is the head of the node that gave the reply, if HasHead is set.
 	Head    uint64
 	HasHead bool
-	// Proven marks a block's transactions, or its receipts, that match the root in its header.
+	// Proven marks a block's transactions, or its receipts, that match the root in its header, and logs that a second endpoint has confirmed.
 	Proven bool
+	// Excused marks a result that has failed a check, which was taken to be the chain's quirk.
+	Excused bool
 
 	// BatchWide marks a failure of the whole exchange, such as a timeout, and not of this request alone.
 	BatchWide bool

@@ -2,7 +2,6 @@ package chain
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/ethereum/go-ethereum"
@@ -16,6 +15,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/provider/internal/decode"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
+	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
 // Receipts is the receipts of one block.
@@ -24,6 +24,19 @@ type Receipts struct {
 	JSON []byte
 	// Proven says that they match the root in the block's header, and so are all there and unchanged.
 	Proven bool
+}
+
+// Select returns the logs that the filter selects, in order. They share their topics and data with the receipts.
+func (r Receipts) Select(filter verify.Filter) []types.Log {
+	var selected []types.Log
+	for _, receipt := range r.List {
+		for _, log := range receipt.Logs {
+			if filter.Selects(log) {
+				selected = append(selected, *log)
+			}
+		}
+	}
+	return selected
 }
 
 // Logs returns the logs that the filter selects, in order, as a JSON value each.
@@ -47,7 +60,7 @@ func (r Receipts) Logs(filter verify.Filter) [][]byte {
 	return selected
 }
 
-// Receipts reads a block's receipts in one call. If no endpoint serves that, and
+// Receipts reads a block's receipts in one call. If no endpoint gives that, and
 // the block has at most maxSingly transactions, it reads them one at a time.
 func (b Blocks) Receipts(ctx context.Context, block *follow.Block, maxSingly int) (Receipts, error) {
 	if block.Empty() {
@@ -60,7 +73,7 @@ func (b Blocks) Receipts(ctx context.Context, block *follow.Block, maxSingly int
 	if err == nil {
 		return Receipts{List: list, JSON: reply.Result, Proven: reply.Proven}, nil
 	}
-	if maxSingly == 0 || !call.IsRefusal(err) && !errors.Is(err, ethereum.NotFound) {
+	if maxSingly == 0 || ctx.Err() != nil || call.ClassOf(err) == rotation.RateLimit || call.ClassOf(err) == rotation.Connection {
 		return Receipts{}, err
 	}
 	if block.Transactions == nil {

@@ -8,6 +8,9 @@ import (
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/rpc"
+
+	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
 const (
@@ -69,23 +72,33 @@ func (c *Cursor) Rewind(ctx context.Context, number uint64) error {
 	if number >= c.Tip().Number {
 		return nil
 	}
-	b, err := c.atOrBefore(ctx, number)
+	b, err := AtOrBefore(ctx, c.f.chain, number)
 	if err == nil {
 		c.trail = []*Block{b}
 	}
 	return err
 }
 
-// atOrBefore returns the block of a number or, if the chain skips that, an earlier one.
-func (c *Cursor) atOrBefore(ctx context.Context, number uint64) (*Block, error) {
-	blocks, err := c.f.chain.ByNumber(ctx, number, number)
-	if err != nil && number > 0 && ctx.Err() == nil {
-		blocks, err = c.f.chain.ByNumber(ctx, number-min(number, stride/4), number-1)
+// AtOrBefore returns the block of a number or, if the chain skips that, the last before it.
+func AtOrBefore(ctx context.Context, chain Chain, number uint64) (*Block, error) {
+	const step, maxSkipped = 8, 64
+	blocks, err := chain.ByNumber(ctx, number, number)
+	for above := number; maySkip(ctx, err) && above > 0 && number-above < maxSkipped; above -= min(above, step) {
+		blocks, _ = chain.ByNumber(ctx, above-min(above, step), above-1)
+		if len(blocks) > 0 {
+			return blocks[len(blocks)-1], nil
+		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return blocks[len(blocks)-1], nil
+	return blocks[0], nil
+}
+
+// maySkip reports an error with which a node may say that the chain has no block of that number.
+func maySkip(ctx context.Context, err error) bool {
+	_, fromNode := errors.AsType[rpc.Error](err)
+	return ctx.Err() == nil && (fromNode && !errors.Is(err, rotation.ErrUnavailable) || errors.Is(err, ethereum.NotFound))
 }
 
 // Resume moves a new cursor to a block that an earlier reader had, on whichever branch.
@@ -137,12 +150,12 @@ func (c *Cursor) toward(ctx context.Context, head *Block) (Step, error) {
 	last := min(tip.Number+stride, head.Number-1)
 	blocks, err := c.f.chain.ByNumber(ctx, tip.Number+1, last)
 	switch {
-	case errors.Is(err, ethereum.NotFound) && distance <= Window: // the chain may skip them all
+	case maySkip(ctx, err) && distance <= Window: // the chain may skip them all
 		return c.stepTo(ctx, head, nil)
 	case err != nil:
 		return Step{}, err
 	case c.SkipFinal && blocks[0].Parent == tip.Hash && distance > Window+stride:
-		final, err := c.atOrBefore(ctx, head.Number-Window)
+		final, err := AtOrBefore(ctx, c.f.chain, head.Number-Window)
 		return Step{Added: []*Block{final}, Skipped: true}, err
 	case last < head.Number-1:
 		return c.stepTo(ctx, blocks[len(blocks)-1], blocks)

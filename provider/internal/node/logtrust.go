@@ -62,6 +62,8 @@ func (t *LogTrust) Confirmed(kind RangeKind, strong bool, calls int) {
 	credit := 1
 	if strong {
 		credit = fullCredit
+	} else if k.points < 0 { // empty lists cannot make up for one that was wrong
+		credit = 0
 	}
 	k.points = min(k.points+credit, trustedAt)
 	k.untilNext = repliesPerCall * max(calls, 1)
@@ -81,21 +83,26 @@ func (t *LogTrust) OnProbation(kind RangeKind) bool {
 	return t.kinds[kind].points < 0
 }
 
-// MayBeCap notes the length of a reply, and reports whether the endpoint may cut replies off there.
-// That is so if none has been longer, and the number is round or has come before. Known says that it has been caught doing so.
-func (t *LogTrust) MayBeCap(count int) (suspected, known bool) {
+// MayBeCap notes the length of a reply, and reports whether the endpoint may cut replies
+// off there. That is so if none has been longer, and the number is round or has come before.
+func (t *LogTrust) MayBeCap(count int) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
 	case count < minCap:
-		return false, false
-	case count == t.cap:
-		return true, true
+		return false
 	case count > t.longest:
 		t.longest, t.cleared = count, 0
-		return count%50 == 0 || bits.OnesCount(uint(count)) == 1, false
+		return count%50 == 0 || bits.OnesCount(uint(count)) == 1
 	}
-	return count == t.longest && t.cleared < capChecks, false
+	return count == t.longest && t.cleared < capChecks
+}
+
+// CutsAt reports whether the endpoint has been caught cutting replies off at that length.
+func (t *LogTrust) CutsAt(count int) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return count >= minCap && count == t.cap
 }
 
 // CapChecked records whether a reply of that length was cut short.

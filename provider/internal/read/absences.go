@@ -52,13 +52,13 @@ func (a *absences) worthAskingAll(r *call.Request, tip uint64) bool {
 }
 
 // record notes the transactions that nobody had, and catches the endpoints that lacked one which they should have had.
-func (a *absences) record(b call.Batch, replies []call.Reply, nulls []null) {
+func (a *absences) record(b call.Batch, replies []call.Reply, nulls []null, allAnswered bool) {
 	// An index can be this many blocks late without fault.
 	const margin = 8
 	for _, n := range nulls {
 		r, reply := b.Requests[n.request], replies[n.request]
 		switch {
-		case reply.Class == rotation.Missing && r.Method.ByHash && b.Endpoint == "" && a.worthAskingAll(r, 0):
+		case reply.Class == rotation.Missing && r.Method.ByHash && b.Endpoint == "" && allAnswered && a.worthAskingAll(r, 0):
 			a.recent().Add(txHashIn(r), time.Now())
 		case reply.Class == rotation.OK && reply.ShowsBlock && reply.Block+margin <= n.head && !n.from.Head.Unsteady():
 			n.from.Catches.Add(r.Method.Shape, verify.MissingHistory, fmt.Sprintf("%s gave null for what is in block %d", r.Name, reply.Block))

@@ -3,18 +3,21 @@ package read
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
 	"github.com/rpcrotor/rpcrotor/provider/internal/decode"
+	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"
 	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -25,6 +28,8 @@ const (
 	largeCount, largeSpan = 200, 1000
 	// A comparison may take four times as long as the read itself, and this much more.
 	comparisonSlack = 5 * time.Second
+	// witnessWait is how long a read that must be confirmed fails for want of a second endpoint, before it is confirmed without one.
+	witnessWait = time.Minute
 )
 
 // CrossCheck is the stage that compares lists of logs with a second source, as a list with logs
@@ -32,6 +37,8 @@ const (
 type CrossCheck struct {
 	Next   call.Handler
 	Router Router
+
+	witnessLostAt atomic.Int64 // since when no second endpoint has answered, in Unix nanoseconds; 0 if the last did
 }
 
 // Handle implements call.Handler.
@@ -39,7 +46,7 @@ func (s *CrossCheck) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	if b.Endpoint != "" || !b.Any(canCompare) {
 		return s.Next.Handle(ctx, b)
 	}
-	floor, start := s.Router.Heads.Floor(), time.Now()
+	start := time.Now()
 	replies := s.Next.Handle(ctx, b)
 	patience := 4*time.Since(start) + comparisonSlack
 	for i, r := range b.Requests {
@@ -47,8 +54,11 @@ func (s *CrossCheck) Handle(ctx context.Context, b call.Batch) []call.Reply {
 			continue
 		}
 		next := call.HandlerFunc(s.sendChecks)
-		c := &comparison{next: next, router: s.Router, blocks: chain.Blocks{Reads: next}, request: r, splittable: b.Splittable && !b.Array}
-		replies[i] = c.run(ctx, replies[i], floor, patience)
+		c := &comparison{
+			next: next, router: s.Router, blocks: chain.Blocks{Reads: next}, witnessLostAt: &s.witnessLostAt,
+			request: r, splittable: b.Splittable && !b.Array, patience: patience,
+		}
+		replies[i] = c.run(ctx, replies[i])
 	}
 	return replies
 }
@@ -61,23 +71,21 @@ func (s *CrossCheck) sendChecks(ctx context.Context, b call.Batch) []call.Reply 
 	}))
 }
 
-// canCompare reports a read of logs that starts at the same block on every endpoint.
 func canCompare(r *call.Request) bool {
-	fixed := r.Target.Numbered || r.Target.Hash != (common.Hash{})
-	return r.Method.Shape == dialect.ShapeLogs && fixed && r.Confirm != call.ConfirmNever && !r.ReadsPool()
+	return r.Method.Shape == dialect.ShapeLogs && r.Confirm != call.ConfirmNever && !r.ReadsPool()
 }
 
 // comparison is the checking of one list of logs.
 type comparison struct {
-	next       call.Handler
-	router     Router
-	blocks     chain.Blocks
-	request    *call.Request
-	splittable bool
+	next          call.Handler
+	router        Router
+	blocks        chain.Blocks
+	witnessLostAt *atomic.Int64
+	request       *call.Request // once it is pinned, it names a block's hash or two numbers
+	splittable    bool
+	patience      time.Duration // for each source
 
-	kind node.RangeKind
-	// last is the highest block that every sound answer covers. A range that ends at a tag may go further on one endpoint than on another.
-	last  uint64
+	kind  node.RangeKind
 	calls int // that the comparison has made
 }
 
@@ -102,86 +110,102 @@ func (c *comparison) answerIn(reply call.Reply) (a answer, ok bool) {
 	return a, err == nil
 }
 
-func (c *comparison) run(ctx context.Context, reply call.Reply, floor uint64, patience time.Duration) call.Reply {
-	first, ok := c.answerIn(reply)
+func (c *comparison) run(ctx context.Context, reply call.Reply) call.Reply {
+	a, ok := c.answerIn(reply)
 	if !ok {
 		return reply
 	}
-	c.measure(first, floor)
-	due := c.request.Confirm == call.ConfirmAlways || first.from.LogTrust.Due(c.kind)
-	checkCtx := ctx
-	if due {
-		var cancel context.CancelFunc
-		checkCtx, cancel = context.WithTimeout(ctx, patience)
-		defer cancel()
-		var err error
-		if first, err = c.confirm(checkCtx, first); err != nil {
-			return call.Failure(err)
-		}
+	c.kind = c.kindOf(a)
+	due := c.request.Confirm == call.ConfirmAlways || a.from.LogTrust.Due(c.kind)
+	suspected := c.mayBeCut(a)
+	if !due && !suspected {
+		return reply
 	}
-	reply = c.checkCap(checkCtx, first)
-	if due && ctx.Err() != nil { // the caller's time ran out before anything confirmed it
-		return call.Failure(fmt.Errorf("confirming the logs from %s: %w", first.from.Name, ctx.Err()))
+	checked, err := c.pin(ctx, a)
+	if err == nil && due {
+		checked, err = c.confirm(ctx, checked)
 	}
-	return reply
+	if err == nil && ctx.Err() != nil {
+		err = fmt.Errorf("confirming the logs from %s: %w", a.from.Name, ctx.Err())
+	}
+	if errors.Is(err, errNothingToCompare) {
+		return reply
+	}
+	if err != nil {
+		return call.Failure(err)
+	}
+	if checked.from != a.from || len(checked.logs) != len(a.logs) {
+		suspected = c.mayBeCut(checked)
+	}
+	if known := checked.from.LogTrust.CutsAt(len(checked.logs)); suspected || known {
+		return c.checkCap(ctx, checked, known)
+	}
+	return checked.reply
 }
 
-// measure sets kind and last. Floor is what the client had seen when the read began.
-func (c *comparison) measure(first answer, floor uint64) {
+func (c *comparison) kindOf(a answer) node.RangeKind {
 	target, tip := c.request.Target, c.router.Heads.Tip()
-	switch {
-	case target.At == dialect.AtNumber:
-		c.last = target.Number
-	case target.Hash != (common.Hash{}):
-		c.last = ^uint64(0)
-	case target.At == dialect.AtLatest:
-		c.last = max(floor, first.reply.Block)
-	default:
-		c.last = first.reply.Block
+	last := tip
+	if target.At == dialect.AtNumber {
+		last = target.Number
 	}
 	switch {
-	case len(first.logs) >= largeCount || target.Numbered && max(c.last, target.First)-target.First >= largeSpan:
-		c.kind = node.LargeRange
+	case len(a.logs) >= largeCount || target.Numbered && max(last, target.First)-target.First >= largeSpan:
+		return node.LargeRange
 	case target.Numbered && target.First+recentState < tip:
-		c.kind = node.OldRange
-	default:
-		c.kind = node.RecentRange
+		return node.OldRange
 	}
+	return node.RecentRange
 }
 
-// covered returns the logs up to block last.
-func (c *comparison) covered(logs []types.Log) []types.Log {
-	end := slices.IndexFunc(logs, func(log types.Log) bool { return log.BlockNumber > c.last })
-	if end < 0 {
-		return logs
+// pin gives numbers to the ends of a range that names a tag, and reads it again. A tag moves, and
+// differs between endpoints, so lists that were read by one cannot be compared.
+func (c *comparison) pin(ctx context.Context, a answer) (answer, error) {
+	r := *c.request
+	if r.Target.Hash != (common.Hash{}) || r.Target.Numbered && r.Target.At == dialect.AtNumber {
+		return a, nil
 	}
-	return logs[:end]
+	scan := Scan{Reads: c.next, Request: &r}
+	if err := scan.resolveEnds(ctx); errors.Is(err, errReversed) || call.IsRefusal(err) {
+		return a, errNothingToCompare
+	} else if err != nil {
+		return a, err
+	}
+	r.Params, _ = r.Method.WithRange(r.Params, scan.First, scan.Last) // the filter has been read before
+	r.Target = r.Method.Target(r.Params)
+	c.request = &r
+	c.calls += 2
+	reply := c.next.Handle(ctx, call.One(&r))[0]
+	pinned, ok := c.answerIn(reply)
+	if !ok {
+		return a, cmp.Or(reply.Err, errNothingToCompare)
+	}
+	return pinned, nil
 }
+
+var errNothingToCompare = errors.New("nothing to compare")
 
 // confirm returns the answer that the caller should get, which may be another endpoint's.
 func (c *comparison) confirm(ctx context.Context, first answer) (answer, error) {
 	if len(c.router.Pool.Nodes()) == 1 {
 		return c.confirmAlone(ctx, first)
 	}
-	r := *c.request
-	r.Span = 0 // a refusal here should not shrink the pieces of later reads
-	b := call.One(&r)
-	b.Except = first.from.Name
-	c.calls++
-	second, ok := c.answerIn(c.next.Handle(ctx, b)[0])
+	reply := c.askAnother(ctx, first.from)
+	second, ok := c.answerIn(reply)
+	if !ok && c.worthWaitingFor(reply) {
+		return first, fmt.Errorf("no second endpoint has confirmed the logs from %s: %w", first.from.Name, reply.Err)
+	}
 	if !ok {
 		return c.confirmAlone(ctx, first)
 	}
-	onlyFirst := verify.FirstExtra(c.covered(first.logs), c.covered(second.logs))
-	onlySecond := verify.FirstExtra(c.covered(second.logs), c.covered(first.logs))
+	c.witnessLostAt.Store(0)
+	onlyFirst, onlySecond := verify.FirstExtra(first.logs, second.logs), verify.FirstExtra(second.logs, first.logs)
 	if onlyFirst == nil && onlySecond == nil {
 		// An endpoint that has been caught is no witness for another.
-		strong := len(c.covered(first.logs)) > 0
+		strong := len(first.logs) > 0
 		first.from.LogTrust.Confirmed(c.kind, strong && !second.from.LogTrust.OnProbation(c.kind), c.calls)
 		second.from.LogTrust.Confirmed(c.kind, strong, c.calls)
-		if len(second.logs) > len(first.logs) { // it is further along the chain
-			return second, nil
-		}
+		first.reply.Proven = true
 		return first, nil
 	}
 	wrong := []*node.Node{c.settle(ctx, onlyFirst, first, second), c.settle(ctx, onlySecond, second, first)}
@@ -194,34 +218,77 @@ func (c *comparison) confirm(ctx context.Context, first answer) (answer, error) 
 	return c.rebuild(ctx, first)
 }
 
+func (c *comparison) askAnother(ctx context.Context, except *node.Node) call.Reply {
+	ctx, cancel := context.WithTimeout(ctx, c.patience)
+	defer cancel()
+	r := *c.request
+	r.Span = 0 // a refusal here should not shrink the pieces of later reads
+	b := call.One(&r)
+	b.Except = except.Name
+	c.calls++
+	return c.next.Handle(ctx, b)[0]
+}
+
+// worthWaitingFor reports a passing failure of the second source, for a range that a stream reads. The stream will
+// try again, and the sample of blocks that stands in for a second endpoint is much weaker.
+func (c *comparison) worthWaitingFor(failure call.Reply) bool {
+	target := c.request.Target
+	long := target.Hash == (common.Hash{}) && target.Number-target.First >= sampledBlocks
+	if c.request.Confirm != call.ConfirmAlways || !long || failure.Err == nil || call.IsRefusal(failure.Err) || c.router.Pool.Witnesses() < 2 {
+		return false
+	}
+	c.witnessLostAt.CompareAndSwap(0, time.Now().UnixNano())
+	return time.Since(time.Unix(0, c.witnessLostAt.Load())) < witnessWait
+}
+
 // settle decides about a log that only one answer has, and returns the endpoint that is wrong. It returns nil for no log.
 func (c *comparison) settle(ctx context.Context, log *types.Log, has, lacks answer) *node.Node {
 	if log == nil {
 		return nil
 	}
-	receipt, err := decode.ReceiptFormat.Decode(c.blocks.Receipt(ctx, log.TxHash))
-	if err == nil && receipt.BlockHash == log.BlockHash {
-		id := verify.IDOf(log)
-		times := 0
-		for i := range has.logs {
-			if verify.IDOf(&has.logs[i]) == id {
-				times++
-			}
-		}
-		if len(slices.DeleteFunc(receipt.Logs, func(l *types.Log) bool { return verify.IDOf(l) != id })) < times {
-			c.catch(has.from, verify.FalseLogs, "it gave a log that the receipt of %s does not have", log.TxHash)
-			return has.from
-		}
-	} else if block, err := c.blocks.At(ctx, hexutil.EncodeUint64(log.BlockNumber)); err == nil && block.Hash != log.BlockHash && c.request.Target.Hash != log.BlockHash {
+	ctx, cancel := context.WithTimeout(ctx, c.patience)
+	defer cancel()
+	block, err := blockOf(ctx, c.blocks, c.blockOfLog(log))
+	if err == nil && block.Hash != log.BlockHash {
 		if log.BlockNumber+recentState < c.router.Heads.Tip() { // a newer block may have been replaced between the two reads
 			c.catch(has.from, verify.FalseLogs, "it gave a log of block %s, which is not on the chain", log.BlockHash)
 		}
+		return has.from
+	}
+	if err == nil && c.isFalse(ctx, block, log, has, lacks) {
+		c.catch(has.from, verify.FalseLogs, "it gave a log of transaction %s that block %d does not have", log.TxHash, block.Number)
 		return has.from
 	}
 	if !onOtherBranch(lacks.logs, log) {
 		c.catch(lacks.from, verify.MissingLogs, "it left out a log of transaction %s, in block %d", log.TxHash, log.BlockNumber)
 	}
 	return lacks.from
+}
+
+func (c *comparison) blockOfLog(log *types.Log) dialect.Target {
+	if c.request.Target.Hash != (common.Hash{}) {
+		return c.request.Target
+	}
+	return dialect.AtBlock(log.BlockNumber)
+}
+
+// isFalse reports proof that the block lacks the log, or has it less often. The word of the endpoint that left it out is no proof.
+func (c *comparison) isFalse(ctx context.Context, block *follow.Block, log *types.Log, has, lacks answer) bool {
+	receipts, _ := c.blocks.Receipts(ctx, block, maxSingly)
+	if !receipts.Proven {
+		reply := c.blocks.Receipt(ctx, log.TxHash)
+		receipt, err := decode.ReceiptFormat.Decode(reply)
+		switch {
+		case errors.Is(err, ethereum.NotFound):
+			return len(block.Transactions) > 0 && !slices.Contains(block.Transactions, log.TxHash)
+		case err != nil || receipt.BlockHash != log.BlockHash || reply.Endpoint == lacks.from.Name:
+			return false
+		}
+		receipts.List = []*types.Receipt{receipt}
+	}
+	id := verify.IDOf(log)
+	claimed := slices.DeleteFunc(slices.Clone(has.logs), func(other types.Log) bool { return verify.IDOf(&other) != id })
+	return verify.FirstExtra(claimed, receipts.Select(verify.Filter{})) != nil
 }
 
 // onOtherBranch reports logs that were read on the other side of a reorg from log.
@@ -234,18 +301,4 @@ func onOtherBranch(logs []types.Log, log *types.Log) bool {
 func (c *comparison) catch(n *node.Node, check verify.Check, format string, args ...any) {
 	n.LogTrust.Caught(c.kind)
 	n.Catches.Add(dialect.ShapeLogs, check, fmt.Sprintf(format, args...))
-}
-
-// end returns the number of the range's last block, and reads it if the range ends at a tag.
-func (c *comparison) end(ctx context.Context) (uint64, error) {
-	target := c.request.Target
-	if target.At == dialect.AtNumber {
-		return target.Number, nil
-	}
-	c.calls++
-	block, err := c.blocks.At(ctx, cmp.Or(target.Tag, "latest"))
-	if err != nil {
-		return 0, err
-	}
-	return max(block.Number, target.First), nil
 }

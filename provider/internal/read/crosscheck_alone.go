@@ -1,20 +1,24 @@
 package read
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/background"
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/decode"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
+	"github.com/rpcrotor/rpcrotor/provider/internal/node"
 	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
 )
 
@@ -37,64 +41,110 @@ func (c *comparison) confirmAlone(ctx context.Context, first answer) (answer, er
 	if !ok {
 		return first, nil
 	}
-	blocks, whole := c.sampleBlocks(ctx, first)
-	if !whole && len(first.logs) > 0 {
-		if more, err := c.narrowerGivesMore(ctx, first); err == nil && more {
-			c.catch(first.from, verify.MissingLogs, "it gave %d logs for a range, and more for its parts", len(first.logs))
-			first.from.LogTrust.CapChecked(len(first.logs), true)
-			return c.rebuild(ctx, first)
-		}
-	}
-	c.calls += 2 * len(blocks)
-	checked := make([]bool, len(blocks))
-	missing, err := background.Map(ctx, blocks, func(ctx context.Context, b *follow.Block) (*types.Log, error) {
-		log, err := c.missingIn(ctx, b, filter, first.logs)
-		checked[slices.Index(blocks, b)] = err == nil
-		if errors.Is(err, ethereum.NotFound) && c.request.Confirm == call.ConfirmAlways && b.Number+youngBlocks > c.router.Heads.Tip() {
-			return nil, fmt.Errorf("confirming the logs of block %d: %w", b.Number, err)
-		}
-		return log, nil
-	})
-	if at := slices.IndexFunc(missing, func(log *types.Log) bool { return log != nil }); at >= 0 {
-		c.catch(first.from, verify.MissingLogs, "it left out a log of transaction %s, in block %d", missing[at].TxHash, missing[at].BlockNumber)
+	log, checked, err := c.findMissing(ctx, first, filter)
+	if errors.Is(err, errCutShort) {
+		c.catch(first.from, verify.MissingLogs, "it gave %d logs for a range, and more for its parts", len(first.logs))
+		first.from.LogTrust.CapChecked(len(first.logs), true)
 		return c.rebuild(ctx, first)
 	}
-	strong := len(first.logs) > 0 && slices.Contains(checked, true)
-	first.from.LogTrust.Confirmed(c.kind, strong, c.calls)
-	return first, err
+	switch {
+	case log != nil:
+		c.catch(first.from, verify.MissingLogs, "it left out a log of transaction %s, in block %d", log.TxHash, log.BlockNumber)
+		return c.rebuild(ctx, first)
+	case err == nil:
+		first.from.LogTrust.Confirmed(c.kind, len(first.logs) > 0 && checked, c.calls)
+	case c.request.Confirm == call.ConfirmAlways:
+		return first, fmt.Errorf("confirming the logs from %s: %w", first.from.Name, err)
+	}
+	return first, nil
 }
 
-// sampleBlocks reads blocks that are spread over the range, and one that has logs. Whole says that they are all of it.
-func (c *comparison) sampleBlocks(ctx context.Context, first answer) (blocks []*follow.Block, whole bool) {
+var errCutShort = errors.New("narrower ranges give more logs")
+
+// findMissing returns a log that the endpoint has left out. Checked says that the receipts of some block
+// could be read. The error is that of a block which could not be checked now, and perhaps can later.
+func (c *comparison) findMissing(ctx context.Context, a answer, filter verify.Filter) (log *types.Log, checked bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*c.patience)
+	defer cancel()
+	targets, whole := c.sampleOf(a)
+	if !whole && len(a.logs) > 0 {
+		if more, _ := c.narrowerGivesMore(ctx, a); more {
+			return nil, false, errCutShort
+		}
+	}
+	c.calls += 2 * len(targets)
+	type finding struct {
+		block   *follow.Block
+		missing *types.Log
+		err     error
+	}
+	findings, _ := background.Map(ctx, targets, func(ctx context.Context, target dialect.Target) (f finding, _ error) {
+		f.block, f.err = blockOf(ctx, c.blocks, target)
+		if f.err == nil {
+			f.missing, f.err = c.missingIn(ctx, f.block, filter, a.logs)
+		}
+		return f, nil
+	})
+	var withLogs []*follow.Block
+	for _, f := range findings {
+		if f.missing != nil {
+			return f.missing, true, nil
+		}
+		checked = checked || f.err == nil
+		if c.mayPass(f.block, f.err) {
+			err = f.err
+		}
+		if f.block != nil && f.block.Bloom != (types.Bloom{}) {
+			withLogs = append(withLogs, f.block)
+		}
+	}
+	if !whole && len(a.logs) == 0 && len(withLogs) > 0 {
+		log = cmp.Or(c.unindexed(ctx, a.from, withLogs[0]), c.unindexed(ctx, a.from, withLogs[len(withLogs)-1]))
+	}
+	return log, checked, err
+}
+
+// mayPass reports an error that a later try may not meet. A block may be skipped, and old receipts pruned.
+func (c *comparison) mayPass(b *follow.Block, err error) bool {
+	if errors.Is(err, ethereum.NotFound) {
+		return b != nil && b.Number+youngBlocks > c.router.Heads.Tip()
+	}
+	_, fromNode := errors.AsType[rpc.Error](err)
+	return err != nil && !call.IsRefusal(err) && (b != nil || !fromNode)
+}
+
+// sampleOf picks blocks that are spread over the range, and one that has logs. Whole says that they are all of it.
+func (c *comparison) sampleOf(a answer) (targets []dialect.Target, whole bool) {
 	target := c.request.Target
 	if target.Hash != (common.Hash{}) {
-		if block, err := c.blocks.ByHash(ctx, target.Hash); err == nil {
-			blocks = append(blocks, block)
-		}
-		return blocks, true
+		return []dialect.Target{target}, true
 	}
-	last := c.last
-	if last < target.First { // nothing is known of how far it goes, so the newest block is read
-		last, _ = c.end(ctx)
-		c.last = max(last, 1) - 1 // which may have come since
+	const gaps = sampledBlocks - 1
+	span := target.Number - target.First
+	numbers := []uint64{target.Number}
+	for i := range uint64(gaps) {
+		numbers = append(numbers, target.First+span/gaps*i+min(i, span%gaps))
 	}
-	if last < target.First {
-		return nil, true
-	}
-	numbers := []uint64{last}
-	for i := range uint64(sampledBlocks - 1) {
-		numbers = append(numbers, target.First+(last-target.First)/(sampledBlocks-1)*i+min(i, (last-target.First)%(sampledBlocks-1)))
-	}
-	if len(first.logs) > 0 {
-		numbers = append(numbers, first.logs[len(first.logs)-1].BlockNumber)
+	if len(a.logs) > 0 {
+		numbers = append(numbers, a.logs[len(a.logs)-1].BlockNumber)
 	}
 	slices.Sort(numbers)
-	blocks, _ = background.Map(ctx, slices.Compact(numbers), func(ctx context.Context, number uint64) (*follow.Block, error) {
-		block, _ := c.blocks.At(ctx, hexutil.EncodeUint64(number)) // one that cannot be read is left unchecked
-		return block, nil
-	})
-	unusable := func(b *follow.Block) bool { return b == nil || b.Number > c.last }
-	return slices.DeleteFunc(blocks, unusable), last-target.First < sampledBlocks
+	for _, number := range slices.Compact(numbers) {
+		targets = append(targets, dialect.AtBlock(number))
+	}
+	return targets, span < sampledBlocks
+}
+
+// unindexed returns one of a block's logs if the endpoint finds none there at all. A sample
+// seldom meets a rare event, and this shows an index that is pruned or late whatever the filter.
+func (c *comparison) unindexed(ctx context.Context, n *node.Node, b *follow.Block) *types.Log {
+	c.calls++
+	r := call.NewRequest(dialect.Ethereum, "eth_getLogs", fmt.Appendf(nil, `[{"fromBlock":"%#x","toBlock":"%#[1]x"}]`, b.Number))
+	if reply := n.Ask(ctx, r); string(reply.Result) != "[]" {
+		return nil
+	}
+	log, _ := c.missingIn(ctx, b, verify.Filter{}, nil)
+	return log
 }
 
 // missingIn returns a log that the block's receipts have, and the given logs lack.
@@ -106,26 +156,19 @@ func (c *comparison) missingIn(ctx context.Context, b *follow.Block, filter veri
 	if replaced || vouched {
 		return nil, nil
 	}
-	receipts, err := c.blocks.Receipts(ctx, b, maxSingly)
-	if err != nil {
-		return nil, err
+	most := maxSingly
+	if len(logs) == 0 && c.request.Confirm == call.ConfirmAlways {
+		most = math.MaxInt
 	}
-	var selected []types.Log
-	for _, receipt := range receipts.List {
-		for _, log := range receipt.Logs {
-			if filter.Selects(log) {
-				selected = append(selected, *log)
-			}
-		}
-	}
-	return verify.FirstExtra(selected, logs), nil
+	receipts, err := c.blocks.Receipts(ctx, b, most)
+	return verify.FirstExtra(receipts.Select(filter), logs), err
 }
 
 // rebuild returns the logs of the range as its receipts have them. If it is too long for that, it has the range split, or fails.
 func (c *comparison) rebuild(ctx context.Context, wrong answer) (answer, error) {
 	blocks, err := blocksOf(ctx, c.blocks, c.request.Target, maxRebuilt)
-	switch _, capped := wrong.from.LogTrust.MayBeCap(len(wrong.logs)); {
-	case capped && c.splittable:
+	switch {
+	case c.splittable && wrong.from.LogTrust.CutsAt(len(wrong.logs)):
 		return wrong, nil // checkCap has it split
 	case err != nil:
 		return wrong, call.Invalid(fmt.Errorf("%s leaves logs out, no other endpoint gives them all, and they cannot be taken from receipts: %w", wrong.from.Name, err)).Err
@@ -138,16 +181,20 @@ func (c *comparison) rebuild(ctx context.Context, wrong answer) (answer, error) 
 	return answer{reply: call.Success(result), from: wrong.from}, nil
 }
 
+// mayBeCut reports whether an answer's endpoint may cut lists off at that length.
+func (c *comparison) mayBeCut(a answer) bool {
+	count := len(a.logs)
+	// Endpoints that run the same software have the same limit.
+	anyDoes := slices.ContainsFunc(c.router.Pool.Nodes(), func(n *node.Node) bool { return n.LogTrust.CutsAt(count) })
+	return a.from.LogTrust.MayBeCap(count) || anyDoes
+}
+
 // checkCap returns the answer's reply, unless its endpoint has cut the list short at a fixed length.
-func (c *comparison) checkCap(ctx context.Context, a answer) call.Reply {
+func (c *comparison) checkCap(ctx context.Context, a answer, known bool) call.Reply {
 	trust := &a.from.LogTrust
-	suspected, known := trust.MayBeCap(len(a.logs))
 	target := c.request.Target
-	oneBlock := target.Hash != (common.Hash{}) || target.First == c.last && target.Number == c.last
 	switch {
-	case !suspected:
-		return a.reply
-	case oneBlock:
+	case target.Hash != (common.Hash{}) || target.First == target.Number:
 		whole, err := c.confirmAlone(ctx, a)
 		if err != nil {
 			return call.Failure(err)
@@ -156,7 +203,7 @@ func (c *comparison) checkCap(ctx context.Context, a answer) call.Reply {
 		return whole.reply
 	case !known:
 		more, err := c.narrowerGivesMore(ctx, a)
-		if err != nil && ctx.Err() == nil {
+		if err != nil {
 			return call.Failure(fmt.Errorf("confirming that %d logs are all: %w", len(a.logs), err))
 		}
 		trust.CapChecked(len(a.logs), more)
@@ -173,11 +220,7 @@ func (c *comparison) checkCap(ctx context.Context, a answer) call.Reply {
 // narrowerGivesMore reads the range again in three parts: the block of its middle log, and those before and after.
 // Wherever a list was cut, the part on that side then has room for some of what was lost.
 func (c *comparison) narrowerGivesMore(ctx context.Context, a answer) (bool, error) {
-	first, middle := c.request.Target.First, a.logs[len(a.logs)/2].BlockNumber
-	last, err := c.end(ctx)
-	if err != nil {
-		return false, err
-	}
+	first, middle, last := c.request.Target.First, a.logs[len(a.logs)/2].BlockNumber, c.request.Target.Number
 	parts := [][2]uint64{{middle, middle}}
 	if first < middle {
 		parts = append(parts, [2]uint64{first, middle - 1})
@@ -203,9 +246,8 @@ func (c *comparison) narrowerGivesMore(ctx context.Context, a answer) (bool, err
 			}
 		}
 	}
-	total := 0
-	for _, list := range lists {
-		total += len(list)
-	}
-	return total > len(a.logs), nil
+	parted := slices.Concat(lists...)
+	// Logs that only the first list has show a reorg between the reads, if their transactions are now in other blocks.
+	reorged := func(log *types.Log) bool { return log != nil && onOtherBranch(parted, log) }
+	return len(parted) > len(a.logs) && !reorged(verify.FirstExtra(a.logs, parted)), nil
 }

@@ -2,6 +2,7 @@ package read
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"
 	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -44,10 +46,21 @@ func (s *Integrity) Handle(ctx context.Context, b call.Batch) []call.Reply {
 
 // handleReceipts reads the block that the receipts are counted against beside them, to save a round trip.
 func (s *Integrity) handleReceipts(ctx context.Context, b call.Batch) []call.Reply {
-	var prefetch sync.WaitGroup
-	prefetch.Go(func() { s.receipts.prefetch(ctx, b.Requests[0]) })
+	var (
+		prefetch sync.WaitGroup
+		block    *follow.Block
+	)
+	prefetch.Go(func() { block = s.receipts.prefetch(ctx, b.Requests[0]) })
 	replies := s.next.Handle(ctx, b)
 	prefetch.Wait()
+	// An empty list for a tag does not say which block it is of, so it is asked for again by hash.
+	if string(replies[0].Result) == "[]" && isTag(b.Requests[0].Target) && block != nil && len(block.Transactions) > 0 {
+		b = rewrite(b, func(r call.Request) call.Request {
+			r.Params, r.Target = []byte(`["`+block.Hash.Hex()+`"]`), byHash(block.Hash)
+			return r
+		})
+		replies = s.next.Handle(ctx, b)
+	}
 	s.checkAll(ctx, b, replies)
 	return replies
 }
@@ -69,10 +82,12 @@ func (s *Integrity) check(ctx context.Context, b call.Batch, r *call.Request, re
 	// The caller of one endpoint's own answer compares it with others itself.
 	strict := b.Endpoint == ""
 	switch shape := r.Method.Shape; {
-	case len(report.Violations) > 0:
-	case shape == dialect.ShapeBlock:
+	case shape == dialect.ShapeBlock && len(report.Violations) == 0:
 		s.receipts.remember(reply, &report)
-	case shape == dialect.ShapeReceipts && strict:
+	case !strict || slices.ContainsFunc(report.Violations, func(v verify.Violation) bool { return !v.Excusable }):
+	case shape == dialect.ShapeBlock && !s.quirks.Waived(shape, verify.Transactions):
+		s.receipts.checkBlock(ctx, &report)
+	case shape == dialect.ShapeReceipts:
 		s.receipts.check(ctx, r, reply.Result, &report)
 	}
 	for _, v := range report.Violations {
@@ -95,6 +110,7 @@ func (s *Integrity) check(ctx context.Context, b call.Batch, r *call.Request, re
 	if report.Repaired != nil {
 		reply.Result, reply.Decoded = report.Repaired, nil
 	}
+	reply.Excused = len(report.Violations) > 0
 	reply.Proven = report.Passed(verify.ReceiptsRoot) || report.Passed(verify.Transactions)
 	if logs, ok := reply.Decoded.Peek().([]types.Log); ok && len(logs) > 0 && !r.ReadsPool() {
 		if last := &logs[len(logs)-1]; last.BlockHash != (common.Hash{}) && r.Target.Hash == (common.Hash{}) {

@@ -195,14 +195,32 @@ func logsFromReceipts(ctx context.Context, blocks chain.Blocks, list []*follow.B
 }
 
 func receiptsOf(ctx context.Context, blocks chain.Blocks, block *follow.Block, mustProve bool) (chain.Receipts, error) {
+	var err error
+	if mustProve {
+		if block, err = Provable(ctx, blocks, block); err != nil {
+			return chain.Receipts{}, err
+		}
+	}
 	receipts, err := blocks.Receipts(ctx, block, math.MaxInt)
 	if err != nil {
 		return chain.Receipts{}, err
 	}
-	if mustProve && !receipts.Proven {
+	if mustProve && (!receipts.Proven || !verify.InOrderOf(block.Transactions, receipts.List)) {
 		return chain.Receipts{}, Unprovable(block)
 	}
 	return receipts, nil
+}
+
+// Provable returns a block whose header matches its hash, with a list of transactions that was checked against that header.
+func Provable(ctx context.Context, blocks chain.Blocks, block *follow.Block) (*follow.Block, error) {
+	if !verify.HeaderHashes(block.JSON) {
+		return nil, fmt.Errorf("%w: the header of block %d does not match its hash", ErrUnprovable, block.Number)
+	}
+	if block.Empty() {
+		return block, nil
+	}
+	whole, _, err := blocks.Whole(ctx, block)
+	return whole, err
 }
 
 // Unprovable returns the error for a block whose receipts do not match its root.

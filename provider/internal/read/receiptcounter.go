@@ -3,6 +3,7 @@ package read
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/lru"
@@ -51,11 +52,27 @@ func (c receiptCounter) remember(reply call.Reply, report *verify.Report) {
 	}
 }
 
-// prefetch reads the block whose receipts r asks for, unless it is known.
-func (c receiptCounter) prefetch(ctx context.Context, r *call.Request) {
-	if r.Block == nil && !c.counts.Contains(r.Target) {
-		c.fetch(ctx, r.Target)
+// prefetch reads the block whose receipts r asks for, unless it is known, and returns it if it did.
+func (c receiptCounter) prefetch(ctx context.Context, r *call.Request) *follow.Block {
+	if r.Block != nil || c.counts.Contains(r.Target) {
+		return nil
 	}
+	return c.fetch(ctx, r.Target)
+}
+
+func isTag(target dialect.Target) bool {
+	return target.At == dialect.AtLatest || target.At == dialect.AtTag
+}
+
+// checkBlock takes the excuse from a block whose transactions do not match their root, if the endpoint itself counts more.
+func (c receiptCounter) checkBlock(ctx context.Context, report *verify.Report) {
+	at := slices.IndexFunc(report.Violations, func(v verify.Violation) bool { return v.Check == verify.Transactions })
+	if at < 0 {
+		return
+	}
+	q := dialect.Query[uint64]{Method: "eth_getBlockTransactionCountByHash", Params: `["` + report.Block.Hex() + `"]`, Read: dialect.Quantity}
+	count, _, _ := node.Check(ctx, c.node, q)
+	report.Violations[at].Excusable = count <= uint64(report.Count)
 }
 
 // fetch returns nil if the endpoint does not give the block.
@@ -94,8 +111,7 @@ func (c receiptCounter) check(ctx context.Context, r *call.Request, result []byt
 	if !report.Counted || report.Passed(verify.ReceiptsRoot) || ok && known.transactions <= report.Count {
 		return
 	}
-	// An empty list for a tag does not say which block it is of, and the tag may have moved on.
-	if report.Count == 0 && (target.At == dialect.AtLatest || target.At == dialect.AtTag) {
+	if report.Count == 0 && isTag(target) { // the tag may have moved on
 		return
 	}
 	block := r.Block

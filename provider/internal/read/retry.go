@@ -35,7 +35,7 @@ func (r *Retry) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	described.Thorough = b.Any(func(request *call.Request) bool { return r.absent.worthAskingAll(request, route.tip) })
 	_, err := rotation.Do(ctx, rotor, described, p.attempt)
 	replies := p.finish(err)
-	r.absent.record(b, replies, p.nulls)
+	r.absent.record(b, replies, p.nulls, !p.anyFailed)
 	return replies
 }
 
@@ -45,9 +45,10 @@ type progress struct {
 	batch call.Batch
 	best  []call.Reply // for each request; it has no Class until an attempt has ended
 	// attempts counts those that have begun, and from holds the number of the one that gave each best reply.
-	attempts int
-	from     []int
-	nulls    []null
+	attempts  int
+	from      []int
+	nulls     []null
+	anyFailed bool // an endpoint that was asked gave no answer
 }
 
 func (p *progress) attempt(ctx context.Context, n *node.Node) (struct{}, rotation.Verdict) {
@@ -66,6 +67,7 @@ func (p *progress) attempt(ctx context.Context, n *node.Node) (struct{}, rotatio
 		if reply.Class == rotation.Missing {
 			p.nulls = append(p.nulls, null{request: at, from: n, head: head})
 		}
+		p.anyFailed = p.anyFailed || !isFinal(reply) && reply.Class != rotation.Missing
 		if p.replaces(reply, p.best[at], number < p.from[at], ctx.Err() != nil) {
 			p.best[at], p.from[at] = reply, number
 		}

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"sync"
 
-	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
@@ -34,6 +33,8 @@ type Scan struct {
 	// First and Last are the ends of the range. They are set before the first piece is yielded.
 	First, Last uint64
 }
+
+var errReversed = errors.New("invalid block range")
 
 // Piece is the reply for a part of the range.
 type Piece = logrange.Piece[call.Reply]
@@ -79,7 +80,7 @@ func (s *Scan) nearHead(block uint64) bool {
 }
 
 func (s *Scan) lastBlock(ctx context.Context) (*follow.Block, error) {
-	return chain.Blocks{Reads: s.Reads}.At(ctx, hexutil.EncodeUint64(s.Last))
+	return follow.AtOrBefore(ctx, chain.Blocks{Reads: s.Reads}, s.Last)
 }
 
 func (s *Scan) checkUnchanged(ctx context.Context, before *follow.Block) error {
@@ -97,9 +98,12 @@ func (s *Scan) resolveEnds(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.Last, err = s.number(ctx, to)
+	s.Last = s.First
+	if to != from {
+		s.Last, err = s.number(ctx, to)
+	}
 	if err == nil && s.First > s.Last {
-		return fmt.Errorf("invalid block range: it is from %d to %d", s.First, s.Last)
+		return fmt.Errorf("%w: it is from %d to %d", errReversed, s.First, s.Last)
 	}
 	return err
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
+	"github.com/rpcrotor/rpcrotor/provider/internal/read"
 	"github.com/rpcrotor/rpcrotor/provider/internal/verify"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -42,6 +43,7 @@ type BlockLogs struct {
 	blocks chain.Blocks
 	logs   Logs
 	group  *background.Group
+	proofs bool // WithProofs is set
 
 	noReceipts, noHashFilter pause
 	failures                 atomic.Int64 // reads of receipts in a row
@@ -56,29 +58,23 @@ type sharedRead struct {
 	done   atomic.Pointer[allLogs]
 }
 
-// allLogs is every log in a block's receipts. All streams share them, so none may change them.
+// allLogs is a block's receipts, for their logs. All streams share them, so none may change them.
 type allLogs struct {
-	logs   []*types.Log
-	proven bool
-	err    error
+	chain.Receipts
+	err error
 }
 
 // NewBlockLogs returns a BlockLogs whose shared reads run in group.
-func NewBlockLogs(blocks chain.Blocks, logs Logs, group *background.Group) *BlockLogs {
+func NewBlockLogs(blocks chain.Blocks, logs Logs, group *background.Group, proofs bool) *BlockLogs {
 	const remembered = 64 // two steps of a cursor
-	return &BlockLogs{blocks: blocks, logs: logs, group: group, recent: lru.NewBasicLRU[common.Hash, *sharedRead](remembered)}
+	return &BlockLogs{blocks: blocks, logs: logs, group: group, proofs: proofs, recent: lru.NewBasicLRU[common.Hash, *sharedRead](remembered)}
 }
 
 // read returns the block's logs that match q, which filter is made from. The caller must not change their topics or data.
 func (s *BlockLogs) read(ctx context.Context, q ethereum.FilterQuery, filter verify.Filter, b *follow.Block) ([]types.Log, error) {
 	all := s.fromReceipts(ctx, b)
-	var selected []types.Log
-	for _, log := range all.logs {
-		if filter.Selects(log) {
-			selected = append(selected, *log)
-		}
-	}
-	if all.proven {
+	selected := all.Select(filter)
+	if all.Proven {
 		return selected, nil
 	}
 	// Without receipts to hold them against, the logs need a second source wherever the bloom cannot vouch for an empty list.
@@ -128,17 +124,20 @@ func (s *BlockLogs) fromReceipts(ctx context.Context, b *follow.Block) allLogs {
 func (s *BlockLogs) fetchReceipts(b *follow.Block) allLogs {
 	// An endpoint can fail the method in any words, or let it time out.
 	const maxFailures = 16
+	if s.proofs {
+		var err error
+		if b, err = read.Provable(s.group.Context(), s.blocks, b); err != nil {
+			return allLogs{err: err}
+		}
+	}
 	receipts, err := s.blocks.Receipts(s.group.Context(), b, 0)
 	if err == nil {
 		s.failures.Store(0)
 	} else if call.IsRefusal(err) || s.failures.Add(1) >= maxFailures {
 		s.noReceipts.begin()
 	}
-	all := allLogs{proven: receipts.Proven, err: err}
-	for _, receipt := range receipts.List {
-		all.logs = append(all.logs, receipt.Logs...)
-	}
-	return all
+	receipts.JSON = nil // it is large, and no stream of logs needs it
+	return allLogs{receipts, err}
 }
 
 // byFilter asks for the block's logs. It names the block by its hash if it can, so that a node on another branch cannot answer for it.

@@ -40,6 +40,12 @@ func (s *Streams) SubscribeReceipts(ctx context.Context, hashes []common.Hash, c
 
 // receiptsIn reads the whole block's receipts if it can, as only those can be held against its root.
 func (s *Streams) receiptsIn(ctx context.Context, b *follow.Block, wanted map[common.Hash]bool) ([]*types.Receipt, error) {
+	if s.Proofs {
+		var err error
+		if b, err = read.Provable(ctx, s.Blocks, b); err != nil {
+			return nil, err
+		}
+	}
 	if b.Transactions != nil && len(b.Transactions) == 0 && b.GasUsed == 0 {
 		return nil, nil
 	}

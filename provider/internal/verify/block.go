@@ -64,6 +64,8 @@ func (r *Report) checkRawBlock(result []byte) {
 	}
 	if header, err := decode.HeaderFormat.Fast.Read(result); err == nil {
 		r.checkHash(header.(*types.Header))
+	} else if jsonrpc.Field(result, "receiptsRoot") != nil { // streams rely on that root
+		r.doubt(BlockHash, "the header of block %s lacks a member that goes into its hash", r.Block)
 	}
 }
 
@@ -112,7 +114,18 @@ func (r *Report) checkIndexes(txs [][]byte) {
 	}
 }
 
-func (r *Report) checkTransaction(request *call.Request, result []byte) {
+func (r *Report) checkTransaction(request *call.Request, result []byte, decoded any) {
+	placed, ok := decoded.(decode.Placed)
+	if !ok {
+		if value, err := decode.TransactionFormat.Fast.Read(result); err == nil { // it fails for a chain's own types
+			placed = value.(decode.Placed)
+		}
+	}
+	if named := hashIn(result, "hash"); placed.Tx != nil && placed.Tx.Hash() != named {
+		r.doubt(Transactions, "the members of transaction %s hash to %s", named, placed.Tx.Hash())
+	} else if placed.Tx != nil {
+		r.pass(Transactions)
+	}
 	if request.Method.ByHash {
 		r.checkTxHash(request, hashIn(result, "hash"))
 		return

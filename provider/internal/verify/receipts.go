@@ -114,9 +114,17 @@ func (r *Report) checkRoot(block *follow.Block, receipts []*types.Receipt, resul
 	case block.ReceiptsRoot == (common.Hash{}):
 	case !MatchesRoot(block, receipts, result):
 		r.doubt(ReceiptsRoot, "the %d receipts of block %d are not those of its header", len(receipts), block.Number)
+	case !InOrderOf(block.Transactions, receipts):
+		r.doubt(Receipts, "the receipts of block %d are not those of its transactions", block.Number)
 	case len(receipts) > 0:
 		r.pass(ReceiptsRoot)
 	}
+}
+
+// InOrderOf reports whether each receipt names the transaction in its place, which the root does not cover.
+// Lists of other lengths, such as a nil one, cannot be compared.
+func InOrderOf(txs []common.Hash, receipts []*types.Receipt) bool {
+	return len(txs) != len(receipts) || slices.EqualFunc(txs, receipts, func(tx common.Hash, r *types.Receipt) bool { return r.TxHash == tx })
 }
 
 // MatchesRoot reports whether receipts, whose JSON is result, are all that a block's header commits to.

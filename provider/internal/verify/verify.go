@@ -103,7 +103,7 @@ func Result(r *call.Request, result []byte, decoded any) (Report, any) {
 	case dialect.ShapeBlock:
 		report.checkBlock(r, result, decoded)
 	case dialect.ShapeTransaction:
-		report.checkTransaction(r, result)
+		report.checkTransaction(r, result, decoded)
 	case dialect.ShapeReceipt:
 		report.checkReceipt(r, result, decoded)
 	case dialect.ShapeReceipts:
