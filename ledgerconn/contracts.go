@@ -15,6 +15,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/abiarg"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
+	"github.com/rpcrotor/rpcrotor/provider"
 )
 
 // Contracts reads, calls and deploys a chain's contracts, in a lane apart from the Ledger's.
@@ -52,6 +53,8 @@ type CallOpts struct {
 	// From and Block apply to Read: the caller, and the block if not the newest.
 	From  common.Address
 	Block *big.Int
+	// Snapshot, if set, is the block that Read reads. Reads with no From, Value or Gas then share calls, and take no worker.
+	Snapshot *provider.Snapshot
 }
 
 // At returns the contract at an address.
@@ -81,21 +84,34 @@ func (c Contract) Read(ctx context.Context, result any, function string, args ..
 	if v := reflect.ValueOf(result); result != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
 		return invalid("%s.%s: the result must be a pointer, not %T", c.name, method.Sig, result)
 	}
-	_, err = read(ctx, c.d, func(ctx context.Context) (none struct{}, err error) {
-		msg := ethereum.CallMsg{From: c.opts.From, To: call.To, Value: call.Value, Gas: call.Gas, Data: call.Data}
-		out, err := c.d.client.CallContract(ctx, msg, c.opts.Block)
-		switch {
-		case err != nil || result == nil || len(method.Outputs) == 0:
-			return none, err
-		case len(out) == 0:
-			return none, invalid("%s.%s returned nothing: is there such a contract at %s?", c.name, method.Sig, c.address)
+	msg := ethereum.CallMsg{From: c.opts.From, To: call.To, Value: call.Value, Gas: call.Gas, Data: call.Data}
+	out, err := c.run(ctx, msg)
+	switch {
+	case err != nil || result == nil || len(method.Outputs) == 0:
+		return err
+	case len(out) == 0:
+		return invalid("%s.%s returned nothing: is there such a contract at %s?", c.name, method.Sig, c.address)
+	}
+	if err := abiarg.Unpack(method.Outputs, out, result); err != nil {
+		return invalid("%s.%s: %w", c.name, method.Sig, err)
+	}
+	return nil
+}
+
+func (c Contract) run(ctx context.Context, msg ethereum.CallMsg) ([]byte, error) {
+	var caller ethereum.ContractCaller = c.d.client
+	if snap := c.opts.Snapshot; snap != nil {
+		if id, _ := c.d.client.ChainID(ctx); id != nil && id.Uint64() != snap.ChainID() {
+			return nil, invalid("the Snapshot is of chain %d, and contract %s is on chain %d", snap.ChainID(), c.name, id)
 		}
-		if err := abiarg.Unpack(method.Outputs, out, result); err != nil {
-			return none, invalid("%s.%s: %w", c.name, method.Sig, err)
+		caller = snap
+		// Hundreds of such reads share one request, so a worker for each would bound nothing.
+		if msg.From == (common.Address{}) && msg.Value == nil && msg.Gas == 0 {
+			out, err := snap.CallContract(ctx, msg, c.opts.Block)
+			return out, c.d.explain(err)
 		}
-		return none, nil
-	})
-	return err
+	}
+	return read(ctx, c.d, func(ctx context.Context) ([]byte, error) { return caller.CallContract(ctx, msg, c.opts.Block) })
 }
 
 // Build returns an unsigned transaction that calls a function; see [Ledger.Build].

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
-	"slices"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
@@ -14,7 +13,6 @@ import (
 	"github.com/ethereum/go-ethereum/ethclient"
 	"github.com/ethereum/go-ethereum/rpc"
 
-	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/decode"
 	"github.com/rpcrotor/rpcrotor/provider/internal/roundtrip"
@@ -136,20 +134,4 @@ func (c *Client) SyncProgress(ctx context.Context) (*ethereum.SyncProgress, erro
 // SimulateV1 runs blocks of messages on top of a block.
 func (c *Client) SimulateV1(ctx context.Context, opts ethclient.SimulateOptions, block *rpc.BlockNumberOrHash) ([]ethclient.SimulateBlockResult, error) {
 	return roundtrip.Unwrap(c.ethClient.SimulateV1(ctx, opts, block))
-}
-
-// FinalBlock returns the newest block that no reorg is expected to undo. That
-// is the finalized one, by the word of two endpoints if two answer. On a chain
-// that names none, it is the block 256 below the head. The result never goes down.
-//
-// A call that fails is an error, and does not make the chain one that names none.
-func (c *Client) FinalBlock(ctx context.Context) (uint64, error) {
-	endpoints := direct.Of(c)
-	head, err := c.BlockNumber(endpoints.WithoutQuorum(ctx))
-	if err != nil {
-		return 0, err
-	}
-	return c.finality.Block(ctx, endpoints, head, func() bool {
-		return !slices.ContainsFunc(c.Status().Endpoints, func(e EndpointStatus) bool { return e.Reason != "" })
-	})
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/direct"
-	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
+	"github.com/rpcrotor/rpcrotor/provider/internal/multicall"
 	"github.com/rpcrotor/rpcrotor/provider/internal/stream"
 )
 
@@ -25,8 +25,8 @@ type Client struct {
 	*RPC
 	*ethClient
 	directHandle
-	streams  *stream.Streams
-	finality chain.Finality
+	streams   *stream.Streams
+	multicall *multicall.Support
 }
 
 // Dial returns a client for a list of URLs, most preferred first. They may be
@@ -54,6 +54,7 @@ func Dial(ctx context.Context, urls string, opts ...Option) (*Client, error) {
 		ethClient:    ethclient.NewClient(inner),
 		directHandle: direct.NewHandle(directEndpoints{core.pipeline, streams}),
 		streams:      streams,
+		multicall:    new(multicall.Support),
 	}, nil
 }
 

@@ -69,6 +69,7 @@ func (d directEndpoints) Ask(ctx context.Context, endpoint string, calls []rpc.B
 	} else {
 		// The endpoint's own answer is wanted, so the stages above rotation.Do are left out.
 		replies = d.pipeline.retry.Handle(ctx, b)
+		d.pipeline.flights.Changed()
 	}
 	storeResults(b, replies, calls)
 }

@@ -42,6 +42,9 @@ var (
 	payer   = providertest.Account{Key: crypto.ToECDSAUnsafe(crypto.Keccak256([]byte("payer")))}
 )
 
+// accountNumber gives reads that differ, so that none is joined with another.
+func accountNumber(i int) common.Address { return common.BigToAddress(big.NewInt(int64(i) + 1)) }
+
 func payment(nonce uint64) *types.Transaction { return payer.Transfer(nonce, someone, big.NewInt(1)) }
 
 func rawOf(tx *types.Transaction) hexutil.Bytes {
@@ -245,7 +248,7 @@ func traffic(t testing.TB, c *provider.Client, length time.Duration) []time.Dura
 	for i := range took {
 		reads.Go(func() {
 			start := time.Now()
-			if _, err := c.BalanceAt(t.Context(), someone, nil); err != nil {
+			if _, err := c.BalanceAt(t.Context(), accountNumber(i), nil); err != nil {
 				t.Error(err)
 			}
 			took[i] = time.Since(start)

@@ -184,3 +184,14 @@ func WithLogger(logger zerolog.Logger) Option {
 // newest block is pinned to the newest that n endpoints have. Reads that
 // cannot be pinned (pending state, gas prices) are refused; writes are unaffected.
 func WithQuorum(ctx context.Context, n int) context.Context { return read.WithQuorum(ctx, n) }
+
+// WithCacheSize bounds the bytes that are kept of results which cannot change. The default is 32 MiB, and 0 keeps none.
+func WithCacheSize(bytes int) Option {
+	return func(c *settings.Client) error {
+		if bytes < 0 {
+			return fmt.Errorf("WithCacheSize: %d is negative", bytes)
+		}
+		c.CacheSize = bytes
+		return nil
+	}
+}

@@ -43,9 +43,9 @@ func TestAnHoursOutage(t *testing.T) {
 		w.breakAll(fakenode.ErrRefused)
 		start := time.Now()
 		var calls sync.WaitGroup
-		for range 50 {
+		for i := range 50 {
 			calls.Go(func() {
-				_, err := c.BalanceAt(within(t, 2*time.Hour), someone, nil)
+				_, err := c.BalanceAt(within(t, 2*time.Hour), accountNumber(i), nil)
 				expect.Equal(t, "a patient call", err, nil)
 			})
 		}
@@ -200,8 +200,8 @@ func TestRetriesOfAllCallsShareOneBudget(t *testing.T) {
 		w.all(getBalance, fakenode.Error(-32000, "header not found"))
 		c := w.dial()
 		var calls sync.WaitGroup
-		for range 1000 {
-			calls.Go(func() { _, _ = c.BalanceAt(within(t, 10*time.Second), someone, nil) })
+		for i := range 1000 {
+			calls.Go(func() { _, _ = c.BalanceAt(within(t, 10*time.Second), accountNumber(i), nil) })
 		}
 		calls.Wait()
 		expect.Between(t, "requests", w.total(getBalance), 1000+190, 1000+100+100+100+60) // the last for trial batches, which shrink from 16

@@ -38,8 +38,12 @@ type pipeline struct {
 	history  *write.History
 	finder   *write.Finder
 	router   read.Router
+	flights  read.Flights
+	store    *read.Store
+	final    finalBlocks
 
 	reads  call.Handler // the outer chain, from its first stage
+	fetch  call.Handler // its stages below the cache
 	retry  call.Handler // its last stage
 	writes *write.Sender
 }
@@ -66,7 +70,9 @@ func newPipeline(family Family, urls string, opts []Option) (*pipeline, error) {
 
 	p.router = read.Router{Pool: p.pool, Heads: p.heads, RecipientFor: p.history.RecipientFor}
 	p.retry = &read.Retry{Router: p.router}
-	p.reads = p.outerChain()
+	p.store, p.final.pipeline = read.NewStore(s.CacheSize, p.heads), p
+	p.fetch = p.fetchChain()
+	p.reads = p.outerChain(p.fetch)
 
 	p.finder = &write.Finder{Pool: p.pool, Identity: p.identity, History: p.history, Dialect: d, Group: p.group}
 	outcomes := write.Outcomes{Finder: p.finder, History: p.history, Heads: p.heads}
@@ -86,9 +92,20 @@ func (p *pipeline) attach(n *node.Node) {
 	n.Writes = p.writeChain(n)
 }
 
-// outerChain returns the stages that a read passes once, above rotation.Do.
+// outerChain returns the stages that a read passes once, above rotation.Do: those that may spare a request, and then fetch.
 // Each line wraps the one before it, so a read meets them from the bottom up.
-func (p *pipeline) outerChain() call.Handler {
+func (p *pipeline) outerChain(fetch call.Handler) call.Handler {
+	h := fetch
+	if !p.settings.Unchecked {
+		h = &read.Coalesce{Next: h, Flights: &p.flights, Router: p.router, Timeout: p.settings.CallTimeout()}
+		h = &read.Cache{Next: h, Store: p.store, Final: &p.final, Closed: p.group.Stopped}
+	}
+	h = &read.Quorum{Next: h, Router: p.router, Dialect: p.dialect}
+	return h
+}
+
+// fetchChain returns the rest of the outer chain, from the bottom up.
+func (p *pipeline) fetchChain() call.Handler {
 	h := p.retry
 	if p.settings.Proofs {
 		h = &read.Proof{Next: h}
@@ -97,7 +114,6 @@ func (p *pipeline) outerChain() call.Handler {
 	}
 	h = &read.SplitRange{Next: h, Router: p.router, MaxReply: p.settings.MaxReply}
 	h = &read.SplitBatch{Next: h, Router: p.router, Timeout: p.settings.CallTimeout()}
-	h = &read.Quorum{Next: h, Router: p.router, Dialect: p.dialect}
 	return h
 }
 
@@ -141,14 +157,16 @@ func (p *pipeline) newStreams() *stream.Streams {
 	listener := &chain.Listener{Pool: p.pool, Identity: p.identity, Heads: p.heads, Quirks: p.quirks, Logger: p.settings.Logger}
 	logs := stream.Logs{Reads: p.reads, Router: p.router, MaxReply: p.settings.MaxReply}
 	return &stream.Streams{
-		Follower:  follow.New(p.group, blocks, listener, p.heads.Pace),
-		Blocks:    blocks,
-		Logs:      logs,
-		BlockLogs: stream.NewBlockLogs(blocks, logs, p.group, p.settings.Proofs),
-		Proofs:    p.settings.Proofs,
-		Pool:      p.pool,
-		Group:     p.group,
-		Logger:    p.settings.Logger,
+		Follower:      follow.New(p.group, blocks, listener, p.heads.Pace),
+		Blocks:        blocks,
+		Logs:          logs,
+		BlockLogs:     stream.NewBlockLogs(blocks, logs, p.group, p.settings.Proofs),
+		PendingHashes: &stream.Pending{Listener: listener, Group: p.group, Params: `["newPendingTransactions"]`},
+		PendingBodies: &stream.Pending{Listener: listener, Group: p.group, Params: `["newPendingTransactions",true]`},
+		Proofs:        p.settings.Proofs,
+		Pool:          p.pool,
+		Group:         p.group,
+		Logger:        p.settings.Logger,
 	}
 }
 
@@ -168,6 +186,11 @@ func (p *pipeline) dispatch(ctx context.Context, b call.Batch) ([]call.Reply, er
 		return b.Refuse(errors.New("WithQuorum: a batch that holds a write goes to one endpoint, so its reads can have no quorum"))
 	}
 	replies, err := p.writes.Send(ctx, b)
+	p.flights.Changed()
+	// On a development node, a write can change blocks that are already made.
+	if b.Any(func(r *call.Request) bool { return r.IsWrite() && r.Method.Write == nil }) {
+		p.store.Purge()
+	}
 	for i, r := range b.Requests {
 		if failure := replies[i].Err; r.IsWrite() {
 			p.settings.Emit(ctx, rotation.Event{

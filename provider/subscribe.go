@@ -9,6 +9,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/follow"
 	"github.com/rpcrotor/rpcrotor/provider/internal/stream"
 )
@@ -44,6 +45,23 @@ func (c *Client) SubscribeFilterLogs(ctx context.Context, q ethereum.FilterQuery
 	return c.streams.SubscribeLogs(ctx, q, ch)
 }
 
+// SubscribePendingTransactions sends the hash of each transaction that enters one node's pool. It needs a WebSocket URL.
+//
+// It moves to another such endpoint if the socket breaks, and what arrives meanwhile is missed, as no pool can be replayed.
+// A hash comes once, unless 65,536 others have come since. It ends with an error on Close, and when its reader is 16,384 behind.
+func (c *Client) SubscribePendingTransactions(ctx context.Context, ch chan<- common.Hash) (ethereum.Subscription, error) {
+	return stream.SubscribePending(ctx, c.streams.PendingHashes, ch, dialect.Hash)
+}
+
+// SubscribeFullPendingTransactions is SubscribePendingTransactions for whole
+// transactions, which not every node offers. It leaves out those of types that go-ethereum does not know.
+func (c *Client) SubscribeFullPendingTransactions(ctx context.Context, ch chan<- *types.Transaction) (ethereum.Subscription, error) {
+	return stream.SubscribePending(ctx, c.streams.PendingBodies, ch, func(result []byte) (*types.Transaction, bool) {
+		tx := new(types.Transaction)
+		return tx, tx.UnmarshalJSON(result) == nil
+	})
+}
+
 // Checkpoint is the last block whose logs a reader has applied.
 type Checkpoint struct {
 	Number uint64
@@ -60,15 +78,32 @@ type LogStep struct {
 	Through Checkpoint
 }
 
+// FollowOption adjusts one call of FollowLogs.
+type FollowOption func(*following)
+
+type following struct{ depth uint64 }
+
+// Confirmations holds a block's logs back until the chain has n blocks from that one on, itself included. The default is 1.
+func Confirmations(n uint64) FollowOption {
+	return func(f *following) { f.depth = max(n, 1) - 1 }
+}
+
 // FollowLogs is SubscribeFilterLogs for a reader that saves its place. Save each
 // step's Through together with the effects of its logs, and pass the last one as
 // after: nothing is then missed or repeated, even if the chain was reorganised
 // meanwhile. With the zero Checkpoint it starts at FromBlock, which may be 0, or at the head if that is nil.
 // It ends with an error, which is the context's if nothing else goes wrong.
-func (c *Client) FollowLogs(ctx context.Context, q ethereum.FilterQuery, after Checkpoint) iter.Seq2[LogStep, error] {
+//
+// To get logs only once a reorg is unlikely, pass [Confirmations], or set ToBlock to
+// rpc.SafeBlockNumber or rpc.FinalizedBlockNumber. The head then means the newest block that qualifies.
+func (c *Client) FollowLogs(ctx context.Context, q ethereum.FilterQuery, after Checkpoint, opts ...FollowOption) iter.Seq2[LogStep, error] {
 	q = stream.CloneQuery(q) // now, as the caller may change q before it ranges
+	var settings following
+	for _, apply := range opts {
+		apply(&settings)
+	}
 	return func(yield func(LogStep, error) bool) {
-		err := c.streams.FollowLogs(ctx, q, stream.Checkpoint(after), func(logs []types.Log, through stream.Checkpoint) bool {
+		err := c.streams.FollowLogs(ctx, q, stream.Checkpoint(after), settings.depth, func(logs []types.Log, through stream.Checkpoint) bool {
 			return yield(LogStep{Logs: logs, Through: Checkpoint(through)}, nil)
 		})
 		if err != nil {

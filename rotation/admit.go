@@ -141,6 +141,11 @@ func (c *run[E, T]) takeTokens(found selection[E], now time.Time, budgetReserve 
 	if found.rateLimited {
 		return min(max(m.interval(), time.Nanosecond), budgetPoll)
 	}
+	if c.call.Mode == Hedge && now.Sub(c.start) < min(maxPacingWait, c.deadline.Sub(c.start)/3) {
+		if wait := m.capacity.wait(now); wait > 0 {
+			return min(wait, budgetPoll)
+		}
+	}
 	if c.needsBudget(m) && !c.rotor.budget.take(now, budgetReserve) {
 		return budgetPoll
 	}
@@ -229,6 +234,9 @@ func (c *run[E, T]) startTry(d decision[E], hedge bool, now time.Time) *try[E] {
 	}
 	t.ctx, t.cancel = context.WithDeadline(c.ctx, earliest(now.Add(t.timeout), c.deadline))
 	c.tries = append(c.tries, t)
+	if c.rotor.spreading(now) {
+		d.start.capacity.take(now, c.call.Size)
+	}
 	return t
 }
 

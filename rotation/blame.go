@@ -31,7 +31,7 @@ func (c *run[E, T]) beaten(last *try[E]) (l losers[E]) {
 
 // updateHealth passes what an attempt has shown to the endpoints' records.
 func (c *run[E, T]) updateHealth(t *try[E], beaten losers[E]) {
-	s := sample{Verdict: t.verdict, origin: t.origin, kind: c.call.Kind, start: t.start, took: t.took}
+	s := sample{Verdict: t.verdict, origin: t.origin, kind: c.call.Kind, calls: c.call.Size, start: t.start, took: t.took}
 	effect := s.Class.policy().effect
 	hadTooLittleTime := t.took >= t.timeout && t.timeout < min(t.member.Timeout.For(c.call.Heavy), fairTimeout)
 	if hadTooLittleTime && effect != success || s.Shared && effect == strike || s.OfRequest {

@@ -29,6 +29,7 @@ func Do[E comparable, T any](ctx context.Context, r *Rotor[E], call Call[E], att
 		deadline = c.start.Add(r.cfg.Timeout.For(call.Heavy))
 	}
 	c.deadline = deadline
+	r.calls.Add(1)
 	r.budget.calls.Add(1)
 	r.running.Add(1)
 	defer r.running.Add(-1)

@@ -9,6 +9,7 @@ const (
 	// queueingPerCall is how long a call can be held up by each other one in this
 	// process. A hedge cannot cure that delay, and adds to it.
 	queueingPerCall = 200 * time.Microsecond
+	maxQueueing     = time.Second
 )
 
 // scheduleHedge returns a timer that starts another worker when the attempt is late, or nil if it may have no hedge.
@@ -16,7 +17,7 @@ func (c *run[E, T]) scheduleHedge(t *try[E]) *time.Timer {
 	if c.call.Mode != Hedge || t.number >= c.maxTries || len(c.rotor.list()) < 2 {
 		return nil
 	}
-	queueing := min(time.Duration(c.rotor.running.Load())*queueingPerCall, minColdHedgeDelay)
+	queueing := min(time.Duration(c.rotor.running.Load())*queueingPerCall, maxQueueing)
 	delay := max(c.hedgeDelay(t), queueing)
 	if t.hedge {
 		delay *= 2 // two late attempts suggest that the call itself is slow

@@ -53,5 +53,5 @@ func (r *Rotor[E]) latenciesOf(kind string) *latencies {
 // markedlySlower compares the round trips of two endpoints. The margin keeps
 // list order among endpoints that are all fast.
 func markedlySlower(a, b time.Duration) bool {
-	return a > 2*b+20*time.Millisecond
+	return a > b*3/2+20*time.Millisecond
 }

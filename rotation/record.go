@@ -20,6 +20,7 @@ type sample struct {
 	Verdict
 	origin origin
 	kind   string
+	calls  int // that the request held, if more than one
 	start  time.Time
 	took   time.Duration
 }
@@ -38,6 +39,9 @@ func (r *Rotor[E]) Report(target E, start time.Time, v Verdict) {
 // record updates an endpoint's health with one sample.
 func (r *Rotor[E]) record(m *member[E], s sample) {
 	effect := s.Class.policy().effect
+	if effect == success {
+		m.capacity.recordServed(s.start.Add(s.took), s.calls)
+	}
 	if effect == success && s.byCall() {
 		r.failedInARow.Store(0)
 		if m.health.Load().faultless() {
@@ -62,6 +66,9 @@ func (r *Rotor[E]) record(m *member[E], s sample) {
 		case !h.usable() || h.probation && s.start.Before(h.since):
 			return h // calls that fail together count as one failure
 		case effect == coolDown:
+			if s.Class == RateLimit && m.capacity.recordThrottle(now, h.since) {
+				r.spreadUntil.Store(now.Add(forgetAfter).UnixNano())
+			}
 			return h.coolingDown(now, s.Verdict)
 		case effect == strike && s.origin != fromRetry:
 			return h.withStrike(now, s.Verdict, s.origin == fromCheck)

@@ -75,7 +75,10 @@ type member[E comparable] struct {
 	limiter *rate.Limiter          // nil without a RateLimit
 	health  atomic.Pointer[health] // written under Rotor.mu
 
+	capacity capacity
+
 	attempts, failures, limited atomic.Uint64
+	probedAtCall                atomic.Uint64 // Rotor.calls at its last trial
 
 	// Guarded by Rotor.mu.
 	checks   [maxStrikes]time.Duration // the latest round trips of checks, newest first
@@ -96,6 +99,8 @@ type Rotor[E comparable] struct {
 	budget  budget
 	events  eventQueue
 
+	calls          atomic.Uint64 // all so far
+	spreadUntil    atomic.Int64  // in Unix nanoseconds
 	running        atomic.Int64  // calls under way
 	waiting        atomic.Int64  // calls that no endpoint can take
 	failedInARow   atomic.Int64  // endpoints that calls have put out of service since the last success

@@ -11,12 +11,14 @@ import (
 type criteria struct {
 	timesTried   int  // by this call
 	lastResort   bool // the call ranks it so, or it has lately refused this kind of call
+	overCapacity bool // it has had all that its learnt rate allows for now
 	slow         bool
 	rateLimited  bool // its RateLimit is used up for now
 	notPreferred bool // by the call's Rank
 	tier         int
-	failedDomain bool // it shares a failure domain with an endpoint that the call is falling back from
-	outOfTurn    bool // for a second opinion, it is another endpoint's turn
+	failedDomain bool          // it shares a failure domain with an endpoint that the call is falling back from
+	outOfTurn    bool          // for a second opinion, it is another endpoint's turn
+	turn         time.Duration // while reads are being spread, how soon after its last call this one comes
 }
 
 // compare is negative if a is the better choice.
@@ -24,12 +26,14 @@ func (a criteria) compare(b criteria) int {
 	return cmp.Or(
 		cmp.Compare(a.timesTried, b.timesTried),
 		falseFirst(a.lastResort, b.lastResort),
+		falseFirst(a.overCapacity, b.overCapacity),
 		falseFirst(a.slow, b.slow),
 		falseFirst(a.rateLimited, b.rateLimited),
 		falseFirst(a.notPreferred, b.notPreferred),
 		cmp.Compare(a.tier, b.tier),
 		falseFirst(a.failedDomain, b.failedDomain),
 		falseFirst(a.outOfTurn, b.outOfTurn),
+		cmp.Compare(a.turn, b.turn),
 	)
 }
 
@@ -92,6 +96,8 @@ func (c *run[E, T]) selectEndpoint(now time.Time) selection[E] {
 		failedDomains = append(failedDomains, t.member.Domain)
 	}
 	members := c.rotor.list()
+	// Only a read that any endpoint can answer is spread. The others depend on one node's pool or filters.
+	spread := c.call.Mode == Hedge && c.rotor.spreading(now)
 	// Second opinions take turns, so that a caller who polls hears from every endpoint.
 	untilTurn := 0
 	if c.tentative != nil {
@@ -103,7 +109,7 @@ func (c *run[E, T]) selectEndpoint(now time.Time) selection[E] {
 	)
 	for _, m := range members {
 		h := m.health.Load()
-		if h.trialDue(now) {
+		if h.trialDue(now) && (found.best == nil || c.rotor.worthASpareTrial(m, h, now)) {
 			found.trialDue = append(found.trialDue, m)
 		}
 		rank := c.call.rank(m.Target)
@@ -118,11 +124,14 @@ func (c *run[E, T]) selectEndpoint(now time.Time) selection[E] {
 		}
 		these := m.assess(h, &c.call, rank, now)
 		these.timesTried = timesTried
+		if spread {
+			these.overCapacity, these.turn = m.capacity.wait(now) > 0, m.capacity.turn(now)
+		}
 		if c.tentative != nil && timesTried == 0 {
 			these.outOfTurn = untilTurn != 0
 			untilTurn--
 		} else {
-			these.failedDomain = m.Domain != "" && slices.Contains(failedDomains, m.Domain)
+			these.failedDomain = (!spread || len(c.tries) > 0) && m.Domain != "" && slices.Contains(failedDomains, m.Domain)
 		}
 		if found.best == nil || these.compare(best) < 0 {
 			found.best, found.rateLimited, best = m, these.rateLimited, these

@@ -18,6 +18,8 @@ type Status struct {
 	Attempts, Failures uint64
 	// Limited rises while calls find its RateLimit used up.
 	Limited uint64
+	// LearntRate is the calls a second that reads are held to since it last throttled, or 0.
+	LearntRate float64
 }
 
 // Status returns a snapshot of an endpoint; ok is false if it is not on the list.
@@ -32,6 +34,7 @@ func (r *Rotor[E]) Status(target E) (s Status, ok bool) {
 	s = Status{
 		Name: m.Name, Domain: m.Domain, State: h.state, Since: h.since, Latency: m.checks[0],
 		Attempts: m.attempts.Load(), Failures: m.failures.Load(), Limited: m.limited.Load(),
+		LearntRate: m.capacity.learnt(time.Now()),
 	}
 	if h.verdict.Err != nil {
 		s.Class, s.Reason, s.Until = h.verdict.Class, h.verdict.Err.Error(), h.until

@@ -21,6 +21,14 @@ func (r *Rotor[E]) Retry(target E) {
 	}
 }
 
+// worthASpareTrial reports whether to try an endpoint that calls would not go to anyway. If it
+// has been out for a while, trials must not add much to the bill of a client that makes few calls.
+func (r *Rotor[E]) worthASpareTrial(m *member[E], h *health, now time.Time) bool {
+	const callsPerTrial, longestGap = 32, 2 * time.Minute
+	firstTrial := h.state != Slow && h.cooldowns < 2
+	return firstTrial || h.throttled() || r.calls.Load()-m.probedAtCall.Load() >= callsPerTrial || now.Sub(h.until) > longestGap
+}
+
 // probeIfDue starts the trial of an endpoint whose cooldown is over. Calls trigger it, so an idle client
 // sends nothing, and it is a probe, so that no caller's own read is risked.
 func (r *Rotor[E]) probeIfDue(m *member[E], now time.Time) {
@@ -35,6 +43,7 @@ func (r *Rotor[E]) probeIfDue(m *member[E], now time.Time) {
 func (r *Rotor[E]) probe(m *member[E], now time.Time) {
 	m.health.Store(new(m.health.Load().onTrial(now)))
 	m.probedAt = now
+	m.probedAtCall.Store(r.calls.Load())
 	r.spawn(func() {
 		ctx, cancel := context.WithTimeout(r.ctx, m.Timeout.Light)
 		defer cancel()

@@ -25,6 +25,7 @@ type Client struct {
 	Endpoints    []Endpoint
 	ReadMethods  []string
 	MaxReply     int64
+	CacheSize    int
 	FailFast     bool
 	Proofs       bool
 	Unchecked    bool // for rpcprobe, which must see what an endpoint really says
@@ -37,7 +38,7 @@ type Client struct {
 
 // New applies options to the defaults.
 func New[Option ~func(*Client) error](options []Option) (*Client, error) {
-	c := &Client{MaxRetries: 6, MaxReply: 256 << 20, Logger: zerolog.Nop()}
+	c := &Client{MaxRetries: 6, MaxReply: 256 << 20, CacheSize: 32 << 20, Logger: zerolog.Nop()}
 	for _, apply := range options {
 		if apply == nil {
 			return nil, errors.New("an Option is nil")

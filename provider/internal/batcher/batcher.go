@@ -1,5 +1,5 @@
 // Package batcher joins requests that are made at the same moment. It never
-// retries, and a request waits only for goroutines that are ready to run.
+// retries, and as a rule a request waits only for goroutines that are ready to run.
 //
 // The caller who opens a batch leads it: it waits briefly for others to join,
 // closes the batch, and starts the goroutine that sends it.
@@ -25,6 +25,8 @@ type Batcher[Q, A any] struct {
 	// Sizes gives the most requests that a batch is proven to hold, and the most
 	// worth trying. A batch that is larger than proven is a trial, and only one runs at a time.
 	Sizes func() (proven, worthTrying int)
+	// Linger, if set, keeps a batch open until no request has come for so long, and for ten times that at most.
+	Linger time.Duration
 
 	callers atomic.Int64 // in Do
 	// waking counts the callers whose answers have come, and who have yet to run.
@@ -115,6 +117,25 @@ func (b *Batcher[Q, A]) newBatch() *batch[Q, A] {
 
 // fill waits for as long as more requests are on their way, and then closes the batch.
 func (b *Batcher[Q, A]) fill(led *batch[Q, A]) {
+	if b.Linger > 0 {
+		b.linger(led)
+	} else {
+		b.awaitReady(led)
+	}
+	if led.capacity > led.proven && !led.isTrial() { // it claimed the trial, and did not grow enough to be one
+		b.inTrial.Store(false)
+	}
+}
+
+func (b *Batcher[Q, A]) linger(led *batch[Q, A]) {
+	deadline := time.Now().Add(10 * b.Linger)
+	for size, open := b.closeIfStill(led, 0, deadline); open; size, open = b.closeIfStill(led, size, deadline) {
+		background.SleepOrWake(context.Background(), b.Linger, led.ready)
+	}
+}
+
+// awaitReady waits only for goroutines that are ready to run.
+func (b *Batcher[Q, A]) awaitReady(led *batch[Q, A]) {
 	deadline := time.Now().Add(maxHold)
 	if b.waking.Load() > 0 {
 		timer := time.NewTimer(maxHold)
@@ -127,9 +148,6 @@ func (b *Batcher[Q, A]) fill(led *batch[Q, A]) {
 	// Let the goroutines that are ready run, until a turn of theirs adds no request.
 	for size, open := b.closeIfStill(led, 0, deadline); open; size, open = b.closeIfStill(led, size, deadline) {
 		runtime.Gosched()
-	}
-	if led.capacity > led.proven && !led.isTrial() { // it claimed the trial, and did not grow enough to be one
-		b.inTrial.Store(false)
 	}
 }
 
@@ -162,7 +180,7 @@ func (b *Batcher[Q, A]) leave(joined *batch[Q, A]) {
 	if waiting >= 0 {
 		return
 	}
-	if stillWaking := b.waking.Add(-1); stillWaking == 0 {
+	if stillWaking := b.waking.Add(-1); stillWaking == 0 && b.Linger == 0 {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if b.open != nil {

@@ -73,6 +73,8 @@ func (b Batch) Method() string {
 // Kind names the batch in events and errors, and groups it with those that take about as long.
 func (b Batch) Kind() string {
 	switch {
+	case b.Requests[0].Packed:
+		return b.Method() + " of many calls"
 	case len(b.Requests) <= 10:
 		return b.Method()
 	case len(b.Requests) <= 100:

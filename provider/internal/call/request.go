@@ -41,6 +41,10 @@ type Request struct {
 	Confirm Confirm
 	// WithHead has the node ask for the endpoint's head in the same request. See [Reply.Head].
 	WithHead bool
+	// Packable, if set, lets the read share an eth_call with others of its snapshot.
+	Packable *Packable
+	// Packed marks that eth_call, which takes longer than others.
+	Packed bool
 	// Check marks a read that the client makes to check an endpoint, and not for a caller.
 	Check bool
 	// Optional marks a method that the client chose, and can do without. A refusal of it never counts as one of the key.
@@ -49,13 +53,24 @@ type Request struct {
 	MaxReply int64
 }
 
+// Packable is a read of a balance, or a message with no sender, value or gas.
+type Packable struct {
+	Address common.Address
+	Input   []byte
+	Balance bool
+}
+
 // Confirm says when logs are compared with a second source.
 type Confirm uint8
+
+// Always reports that no read goes without a comparison.
+func (c Confirm) Always() bool { return c == ConfirmAlways || c == ConfirmOrFail }
 
 // The choices of Confirm.
 const (
 	ConfirmSample Confirm = iota // until the endpoint has earned trust, and then now and again
-	ConfirmAlways
+	ConfirmAlways                // as far as there is a second source
+	ConfirmOrFail                // with another endpoint or, if the list has no other, with receipts
 	ConfirmNever
 )
 

@@ -113,6 +113,16 @@ type Finality struct {
 	rounds int       // in a row in which they all said plainly that they have none
 }
 
+// Finalized returns the highest block that the endpoints have named as finalized, or 0. It sends nothing.
+func (f *Finality) Finalized() uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.tagged {
+		return 0
+	}
+	return f.block
+}
+
 // update decides the final block from the answers of the endpoints in service.
 func (f *Finality) update(head uint64, answers []finalityAnswer, allUp bool) (uint64, error) {
 	f.mu.Lock()

@@ -58,7 +58,24 @@ func (h Health) Track(n *node.Node) {
 	}
 	if h.Dialect.Header != "" {
 		n.Head.HasBlock = func(ctx context.Context, number uint64) bool { return hasBlock(ctx, n, number) }
+		n.Head.FetchNewest = func(ctx context.Context) (uint64, time.Time, bool) { return h.fetchNewest(ctx, n) }
 	}
+}
+
+func (h Health) fetchNewest(ctx context.Context, n *node.Node) (uint64, time.Time, bool) {
+	if h.Identity.Verify(ctx, n).Class != rotation.OK {
+		return 0, time.Time{}, false
+	}
+	made, ok, reply := node.Check(ctx, n, h.Dialect.HeadTime(0))
+	return reply.Block, made, ok && reply.ShowsBlock
+}
+
+// MadeAt returns the timestamp of an Ethereum block, or the zero time.
+func MadeAt(block []byte) time.Time {
+	if made, ok := dialect.Ethereum.HeadTime(0).Read(block); ok {
+		return made
+	}
+	return time.Time{}
 }
 
 // hasBlock is false only if n keeps saying that it lacks the block. Behind a load balancer, one of its nodes may.

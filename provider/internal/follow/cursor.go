@@ -10,6 +10,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -20,6 +21,9 @@ const (
 	stride = 32
 	// nearby is how far off a head may be, and still be reached by following parents one at a time.
 	nearby = 3
+	// A cursor that may skip does so when it is skipFrom blocks behind, and stops skipMargin below the head.
+	// Those last blocks are the likeliest to be replaced, or to be missing from an index.
+	skipFrom, skipMargin = 32, 8
 )
 
 // ErrReorg ends a cursor.
@@ -31,8 +35,8 @@ var errUnlinked = errors.New("a block's parent does not have a lower number")
 type Step struct {
 	Removed []*Block // newest first
 	Added   []*Block // oldest first
-	// Skipped says that Added is one final block, and that those before it were passed over.
-	Skipped bool
+	// Skipped says that Added is one block, and that those before it were passed over. Final says that no reorg can reach it.
+	Skipped, Final bool
 }
 
 // Last is the block that the step ends at.
@@ -40,25 +44,38 @@ func (s Step) Last() *Block { return s.Added[len(s.Added)-1] }
 
 // Cursor is one reader's place on the chain. It is not safe for concurrent use.
 type Cursor struct {
-	// SkipFinal lets a step pass over final blocks.
-	SkipFinal bool
+	// MaySkip lets a step pass over blocks, for a reader that can take them as a range.
+	MaySkip bool
 
-	f     *Follower
-	trail []*Block // the chain as the reader knows it; the first may lack its Parent
+	f   *Follower
+	lag Lag
+	// target is the block that lag gave for the head whose hash is targetFor.
+	target    *Block
+	targetFor common.Hash
+	trail     []*Block // the chain as the reader knows it; the first may lack its Parent
 	// resumed says that the reader also knows the blocks before its first, which must then be found to be taken back.
 	resumed bool
+	// noSkipTo is the block up to which only final blocks are skipped.
+	noSkipTo uint64
 	// final is the last block that was skipped to. It, and those before it, cannot be taken back.
 	final uint64
 }
 
-// Join returns a cursor at the newest block.
-func (f *Follower) Join(ctx context.Context) (*Cursor, error) {
+// Join returns a cursor at the newest block that the lag allows.
+func (f *Follower) Join(ctx context.Context, lag Lag) (*Cursor, error) {
 	head, err := f.chain.Latest(ctx)
 	if err != nil {
 		return nil, err
 	}
 	f.join(head)
-	return &Cursor{f: f, trail: []*Block{head}}, nil
+	c := &Cursor{f: f, lag: lag}
+	first, err := c.targetAt(ctx, head)
+	if err != nil {
+		f.leave()
+		return nil, err
+	}
+	c.trail = []*Block{first}
+	return c, nil
 }
 
 // Close lets the follower stop.
@@ -111,8 +128,12 @@ func (c *Cursor) Next(ctx context.Context) (Step, error) {
 	for {
 		// A shorter chain is far more often a node that lags than a reorg.
 		head, moved := c.f.newest()
-		if tip := c.Tip(); head.Number >= tip.Number && head.Hash != tip.Hash {
-			step, err := c.toward(ctx, head)
+		target, err := c.targetAt(ctx, head)
+		if err != nil {
+			return Step{}, err
+		}
+		if tip := c.Tip(); target.Number >= tip.Number && target.Hash != tip.Hash {
+			step, err := c.toward(ctx, target, head.Number)
 			if err != nil || len(step.Added) > 0 {
 				return step, err
 			}
@@ -131,21 +152,65 @@ func (c *Cursor) Refresh() { c.f.refresh() }
 // Commit takes the step.
 func (c *Cursor) Commit(s Step) {
 	c.trail = c.trail[:len(c.trail)-len(s.Removed)]
-	if s.Skipped {
+	if s.Final {
 		c.trail, c.final = nil, s.Last().Number
 	}
 	for _, b := range s.Added {
 		c.trail = append(c.trail, &Block{Number: b.Number, Hash: b.Hash, Parent: b.Parent})
 	}
-	c.trail = slices.Delete(c.trail, 0, max(len(c.trail)-Window-1, 0))
+	// One block at or below the window stays, for a reorg to join at.
+	inWindow := slices.IndexFunc(c.trail, func(b *Block) bool { return b.Number+Window > s.Last().Number })
+	c.trail = slices.Delete(c.trail, 0, max(inWindow-1, 0))
+}
+
+// Keep adds a block that a step passes over to the chain as the reader knows it, so that
+// a reorg can take it back. Call it in the order of the blocks, and just before that step's Commit.
+func (c *Cursor) Keep(number uint64, hash common.Hash) {
+	c.trail = append(c.trail, &Block{Number: number, Hash: hash})
+}
+
+// skip returns a step over many blocks, or none if the cursor's tip has left the chain.
+func (c *Cursor) skip(ctx context.Context, target *Block, head uint64) (Step, error) {
+	tip := c.Tip()
+	step := Step{Skipped: true, Final: head-tip.Number > Window+skipFrom}
+	if !step.Final && tip.Number < c.noSkipTo {
+		return Step{}, nil
+	}
+	last := min(target.Number, head-skipMargin)
+	if step.Final {
+		last = min(last, head-Window)
+	}
+	ends, err := background.Map(ctx, []uint64{tip.Number, last}, func(ctx context.Context, number uint64) (*Block, error) {
+		return AtOrBefore(ctx, c.f.chain, number)
+	})
+	if err != nil || ends[0].Hash != tip.Hash || ends[1].Number <= tip.Number {
+		return Step{}, err
+	}
+	step.Added = ends[1:]
+	return step, nil
+}
+
+// StepThrough has the blocks up to a number taken one by one, unless they become final.
+func (c *Cursor) StepThrough(number uint64) { c.noSkipTo = number }
+
+// Holds reports whether a block is still on the chain.
+func (c *Cursor) Holds(ctx context.Context, b *Block) (bool, error) {
+	now, err := AtOrBefore(ctx, c.f.chain, b.Number)
+	return err == nil && now.Hash == b.Hash, err
 }
 
 // toward finds the step from the cursor's tip to head, or to a block on the way if head is far off.
-func (c *Cursor) toward(ctx context.Context, head *Block) (Step, error) {
+// Newest is the number of the chain's own head, which is higher if the cursor lags.
+func (c *Cursor) toward(ctx context.Context, head *Block, newest uint64) (Step, error) {
 	tip := c.Tip()
 	distance := head.Number - tip.Number
 	if distance <= nearby {
 		return c.stepTo(ctx, head, nil)
+	}
+	if c.MaySkip && distance >= skipFrom {
+		if step, err := c.skip(ctx, head, newest); err != nil || step.Skipped {
+			return step, err
+		}
 	}
 	last := min(tip.Number+stride, head.Number-1)
 	blocks, err := c.f.chain.ByNumber(ctx, tip.Number+1, last)
@@ -154,9 +219,6 @@ func (c *Cursor) toward(ctx context.Context, head *Block) (Step, error) {
 		return c.stepTo(ctx, head, nil)
 	case err != nil:
 		return Step{}, err
-	case c.SkipFinal && blocks[0].Parent == tip.Hash && distance > Window+stride:
-		final, err := AtOrBefore(ctx, c.f.chain, head.Number-Window)
-		return Step{Added: []*Block{final}, Skipped: true}, err
 	case last < head.Number-1:
 		return c.stepTo(ctx, blocks[len(blocks)-1], blocks)
 	}
@@ -193,7 +255,7 @@ func (c *Cursor) stepTo(ctx context.Context, target *Block, fetched []*Block) (S
 // Kept is then the length of the trail up to that parent.
 func (c *Cursor) joins(ctx context.Context, b *Block) (kept int, joined bool, err error) {
 	tip := c.Tip()
-	if b.Number <= c.final || b.Number+Window <= tip.Number {
+	if b.Number <= c.final || b.Number+Window <= tip.Number && b.Number <= c.trail[0].Number {
 		return 0, false, fmt.Errorf("%w more than %d blocks deep, below block %d", ErrReorg, Window, tip.Number)
 	}
 	for b.Number <= c.trail[0].Number {

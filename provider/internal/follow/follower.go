@@ -39,6 +39,7 @@ func (b *Block) Empty() bool {
 // Chain is where blocks come from. One that it lacks is ethereum.NotFound.
 type Chain interface {
 	Latest(context.Context) (*Block, error)
+	At(ctx context.Context, tagOrNumber string) (*Block, error)
 	ByHash(context.Context, common.Hash) (*Block, error)
 	// ByNumber leaves out the blocks that it cannot read, as some chains skip numbers. It fails only if that is all of them.
 	ByNumber(ctx context.Context, from, to uint64) ([]*Block, error)

@@ -12,6 +12,8 @@ const (
 	roundSize = 3
 	// callsPerRound holds a busy client's rounds to under 4% of its calls.
 	callsPerRound = 80
+	// firstRounds is how many rounds a quiet client makes, whether or not it needs them for freshness.
+	firstRounds = 3
 	// roundLimit is the longest that a round waits for a second report.
 	roundLimit = time.Second
 	// staleBlocks is the lag that counts at once. One block is ordinary, unless it lasts.
@@ -22,6 +24,11 @@ const (
 type Round struct {
 	done   chan struct{}
 	faulty []*Source
+
+	// These are set if it only checks the age of one endpoint's newest block.
+	only  *Source
+	fresh bool
+	full  func() *Round // starts the comparison that settles any doubt
 }
 
 // Passes waits for the round, and reports that it found no fault with s.
@@ -30,12 +37,18 @@ func (r *Round) Passes(ctx context.Context, s *Source) bool {
 	if r == nil {
 		return true
 	}
+	if r.only != nil && r.only != s {
+		return r.full().Passes(ctx, s)
+	}
 	select {
 	case <-r.done:
-		return !slices.Contains(r.faulty, s) || !s.Suspect()
 	case <-ctx.Done():
 		return false
 	}
+	if r.only != nil {
+		return r.fresh || r.full().Passes(ctx, s)
+	}
+	return !slices.Contains(r.faulty, s) || !s.Suspect()
 }
 
 // Baseline is what the answers to one call are held against.
@@ -61,16 +74,26 @@ func (t *Tracker) Begin(followsHead bool) Baseline {
 // any endpoint may have fallen behind, so it then returns the round, for answers to wait for.
 func (t *Tracker) tick() *Round {
 	calls := t.calls.Add(1)
-	since := time.Since(t.epoch) - time.Duration(t.roundAt.Load())
-	pace := t.Pace()
+	now, pace := time.Since(t.epoch), t.Pace()
+	sinceRound := now - time.Duration(t.roundAt.Load())
+	sinceFresh := min(sinceRound, now-time.Duration(t.freshAt.Load()))
 	quietAfter := min(max(2*pace, time.Second), 15*time.Second)
-	switch {
-	case since >= quietAfter && (calls < callsPerRound || since >= 2*quietAfter):
-		return t.begin(true)
-	case calls >= callsPerRound && since >= min(max(pace/2, 50*time.Millisecond), quietAfter):
+	quiet := sinceFresh >= quietAfter && (calls < callsPerRound || sinceFresh >= 2*quietAfter)
+	awaited := t.awaited.Load()
+	if quiet && awaited == nil {
+		if t.clockWorks.Load() || t.tryClock.Swap(false) {
+			awaited = t.beginAgeCheck()
+		}
+		if awaited == nil {
+			return t.begin(true)
+		}
+	}
+	// The first few rounds also measure which endpoint is nearest.
+	learning := quiet && t.rounds.Load() < firstRounds
+	if learning || calls >= callsPerRound && sinceRound >= min(max(pace/2, 50*time.Millisecond), quietAfter) {
 		t.begin(false)
 	}
-	return t.awaited.Load()
+	return cmp.Or(awaited, t.awaited.Load())
 }
 
 // Recheck starts a round on the news that an endpoint is behind, unless one has just run.
@@ -88,6 +111,9 @@ func (t *Tracker) begin(await bool) *Round {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.round != nil {
+		if await {
+			t.awaited.Store(t.round)
+		}
 		return t.round
 	}
 	// Deferred, so that a concurrent call which finds that no round is due also finds t.awaited set.
@@ -163,7 +189,9 @@ func (t *Tracker) finish(r *Round, reports []report) {
 		t.advance(reports[0].number, time.Now())
 	}
 	t.round = nil
-	t.awaited.Store(nil)
+	t.awaited.CompareAndSwap(r, nil)
+	t.rounds.Add(1)
+	t.retryClock()
 	close(r.done)
 }
 

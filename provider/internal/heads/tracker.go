@@ -25,6 +25,8 @@ type Source struct {
 	// FetchTime fetches that block's timestamp; the zero time if it cannot.
 	FetchTime func(context.Context) time.Time
 
+	// FetchNewest, if set, fetches that block's number and timestamp in one call.
+	FetchNewest func(context.Context) (number uint64, made time.Time, ok bool)
 	// HasBlock, if set, reports whether it can show the block of a number.
 	HasBlock func(ctx context.Context, number uint64) bool
 
@@ -71,22 +73,29 @@ type Tracker struct {
 	group *background.Group
 	peers func() []*Source // in service, best first
 
-	epoch   time.Time
-	tip     atomic.Uint64         // the highest head that is believed
-	floor   atomic.Uint64         // the highest block that an answer may have come from
-	seen    atomic.Uint64         // the highest block that a result has named
-	receipt atomic.Uint64         // the same for receipts
-	pace    atomic.Int64          // the time between blocks; 0 if unknown
-	calls   atomic.Int64          // since the last round
-	roundAt atomic.Int64          // when it began, from epoch
-	awaited atomic.Pointer[Round] // the round under way, if answers must wait for it
+	epoch     time.Time
+	tip       atomic.Uint64         // the highest head that is believed
+	floor     atomic.Uint64         // the highest block that an answer may have come from
+	seen      atomic.Uint64         // the highest block that a result has named
+	receipt   atomic.Uint64         // the same for receipts
+	pace      atomic.Int64          // the time between blocks; 0 if unknown
+	calls     atomic.Int64          // since the last round
+	roundAt   atomic.Int64          // when it began, from epoch
+	awaited   atomic.Pointer[Round] // the round under way, if answers must wait for it
+	rounds    atomic.Int64          // that have ended
+	rollbacks atomic.Uint64         // counts the times that the tip has come down
 
-	mu            sync.Mutex
-	tipAt         time.Time
-	round         *Round
-	turn          int       // picks the third endpoint of each round
-	refusingSince time.Time // since when answers have been refused for being below refusedFloor
-	refusedFloor  uint64
+	freshAt    atomic.Int64 // when a block's age last showed an endpoint to be up to date, from epoch
+	clockWorks atomic.Bool  // the latest block's age did
+	tryClock   atomic.Bool  // the next quiet call checks one, although the latest did not
+
+	mu                 sync.Mutex
+	tipAt              time.Time
+	round              *Round
+	roundsWithoutClock int
+	turn               int       // picks the third endpoint of each round
+	refusingSince      time.Time // since when answers have been refused for being below refusedFloor
+	refusedFloor       uint64
 }
 
 // New returns a Tracker whose checks run in group.
@@ -103,8 +112,12 @@ func (t *Tracker) Floor() uint64 { return t.floor.Load() }
 // Pace is the time between blocks, or 0 if that is not yet known.
 func (t *Tracker) Pace() time.Duration { return time.Duration(t.pace.Load()) }
 
+// Rollbacks changes whenever blocks that were known may be gone.
+func (t *Tracker) Rollbacks() uint64 { return t.rollbacks.Load() }
+
 // Forget drops what is known, for a change of chain.
 func (t *Tracker) Forget() {
+	t.rollbacks.Add(1)
 	t.tip.Store(0)
 	t.floor.Store(0)
 	t.seen.Store(0)
@@ -230,6 +243,9 @@ func (t *Tracker) rollBack(n uint64) {
 
 // lower brings the floor and the tip down to n. The caller holds mu.
 func (t *Tracker) lower(n uint64) {
+	if n < t.tip.Load() {
+		t.rollbacks.Add(1)
+	}
 	t.floor.Store(min(t.floor.Load(), n))
 	t.tip.Store(min(t.tip.Load(), n))
 	t.seen.Store(min(t.seen.Load(), n))

@@ -44,7 +44,7 @@ type AutoBatch struct {
 func (s *AutoBatch) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	r := b.Requests[0]
 	predictable := r.Method.Cheap || r.Method.Runs && len(r.Params) <= maxContractParams
-	if !b.Shareable || b.Array || !predictable || r.ReadsPool() {
+	if !b.Shareable || b.Array || !predictable || r.Packed || r.ReadsPool() {
 		return s.Next.Handle(ctx, b)
 	}
 	g := s.groupOf(r)

@@ -116,7 +116,7 @@ func (c *comparison) run(ctx context.Context, reply call.Reply) call.Reply {
 		return reply
 	}
 	c.kind = c.kindOf(a)
-	due := c.request.Confirm == call.ConfirmAlways || a.from.LogTrust.Due(c.kind)
+	due := c.request.Confirm.Always() || a.from.LogTrust.Due(c.kind)
 	suspected := c.mayBeCut(a)
 	if !due && !suspected {
 		return reply
@@ -192,8 +192,8 @@ func (c *comparison) confirm(ctx context.Context, first answer) (answer, error) 
 	}
 	reply := c.askAnother(ctx, first.from)
 	second, ok := c.answerIn(reply)
-	if !ok && c.worthWaitingFor(reply) {
-		return first, fmt.Errorf("no second endpoint has confirmed the logs from %s: %w", first.from.Name, reply.Err)
+	if !ok && (c.request.Confirm == call.ConfirmOrFail || c.worthWaitingFor(reply)) {
+		return first, fmt.Errorf("no second endpoint has confirmed the logs from %s: %w", first.from.Name, cmp.Or(reply.Err, errNothingToCompare))
 	}
 	if !ok {
 		return c.confirmAlone(ctx, first)

@@ -51,9 +51,11 @@ func (c *comparison) confirmAlone(ctx context.Context, first answer) (answer, er
 	case log != nil:
 		c.catch(first.from, verify.MissingLogs, "it left out a log of transaction %s, in block %d", log.TxHash, log.BlockNumber)
 		return c.rebuild(ctx, first)
+	case err == nil && !checked && c.request.Confirm == call.ConfirmOrFail:
+		return first, fmt.Errorf("confirming the logs from %s: %w", first.from.Name, errNothingToCompare)
 	case err == nil:
 		first.from.LogTrust.Confirmed(c.kind, len(first.logs) > 0 && checked, c.calls)
-	case c.request.Confirm == call.ConfirmAlways:
+	case c.request.Confirm.Always():
 		return first, fmt.Errorf("confirming the logs from %s: %w", first.from.Name, err)
 	}
 	return first, nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 	"github.com/rpcrotor/rpcrotor/provider/internal/node"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -103,6 +104,9 @@ func (f *Freshness) validate(ctx context.Context, r *call.Request, reply call.Re
 		// A block proves itself by its hash, and a bare number does not.
 		if r.Method.Shape != dialect.ShapeBlock && !f.Heads.Believes(ctx, source, reply.Block) {
 			return heads.ErrFalseHead
+		}
+		if namesHead(r) && r.Method.Shape == dialect.ShapeBlock {
+			f.Heads.RecordNewest(source, reply.Block, chain.MadeAt(reply.Result))
 		}
 		if namesHead(r) {
 			f.Heads.RecordHead(source, reply.Block, known.sentAt)

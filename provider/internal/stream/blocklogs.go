@@ -3,7 +3,6 @@ package stream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -181,7 +180,7 @@ func (s *BlockLogs) byNumber(ctx context.Context, q ethereum.FilterQuery, b *fol
 		replaced = now.Hash != b.Hash
 	}
 	if replaced {
-		return nil, fmt.Errorf("the logs of block %s, which has left the chain: %w", b.Hash, ethereum.NotFound)
+		return nil, errReplaced(b)
 	}
 	return logs, nil
 }

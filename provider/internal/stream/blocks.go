@@ -18,7 +18,7 @@ func (s *Streams) SubscribeHeads(ctx context.Context, ch chan<- *types.Header) (
 	if ch == nil {
 		return nil, errNilChannel
 	}
-	cursor, err := s.Follower.Join(ctx)
+	cursor, err := s.Follower.Join(ctx, follow.Lag{})
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (s *Streams) FollowBlocks(ctx context.Context, prove bool, yield func(*foll
 	if prove {
 		complete = s.withProvenTransactions
 	}
-	cursor, err := s.Follower.Join(ctx)
+	cursor, err := s.Follower.Join(ctx, follow.Lag{})
 	if err != nil {
 		return err
 	}

@@ -34,7 +34,7 @@ func (s *Streams) SubscribeLogs(ctx context.Context, q ethereum.FilterQuery, ch 
 	if ch == nil {
 		return nil, errNilChannel
 	}
-	ls, err := s.openLogStream(ctx, CloneQuery(q), Checkpoint{}, false)
+	ls, err := s.openLogStream(ctx, CloneQuery(q), Checkpoint{}, false, follow.Lag{})
 	if err != nil {
 		return nil, err
 	}
@@ -43,8 +43,12 @@ func (s *Streams) SubscribeLogs(ctx context.Context, q ethereum.FilterQuery, ch 
 }
 
 // FollowLogs gives yield the logs that lead to each checkpoint after the given one, until yield returns false.
-func (s *Streams) FollowLogs(ctx context.Context, q ethereum.FilterQuery, after Checkpoint, yield func([]types.Log, Checkpoint) bool) error {
-	ls, err := s.openLogStream(ctx, q, after, q.FromBlock != nil && q.FromBlock.Sign() == 0)
+func (s *Streams) FollowLogs(ctx context.Context, q ethereum.FilterQuery, after Checkpoint, depth uint64, yield func([]types.Log, Checkpoint) bool) error {
+	lag := follow.Lag{Blocks: depth}
+	if tag := call.BlockArg(q.ToBlock); tag == "safe" || tag == "finalized" {
+		lag.Tag, q.ToBlock = tag, nil
+	}
+	ls, err := s.openLogStream(ctx, q, after, q.FromBlock != nil && q.FromBlock.Sign() == 0, lag)
 	if err != nil {
 		return err
 	}
@@ -96,16 +100,16 @@ type blockID struct {
 }
 
 // openLogStream starts a stream with no checkpoint and no FromBlock at the head, unless fromGenesis is set.
-func (s *Streams) openLogStream(ctx context.Context, q ethereum.FilterQuery, after Checkpoint, fromGenesis bool) (*logStream, error) {
+func (s *Streams) openLogStream(ctx context.Context, q ethereum.FilterQuery, after Checkpoint, fromGenesis bool, lag follow.Lag) (*logStream, error) {
 	from, to, err := blockRange(q)
 	if err != nil {
 		return nil, err
 	}
-	cursor, err := s.Follower.Join(ctx)
+	cursor, err := s.Follower.Join(ctx, lag)
 	if err != nil {
 		return nil, err
 	}
-	cursor.SkipFinal = true
+	cursor.MaySkip = true
 	ls := &logStream{
 		logs:      s.Logs,
 		blocks:    s.BlockLogs,
@@ -133,7 +137,7 @@ func blockRange(q ethereum.FilterQuery) (from, to uint64, err error) {
 	case q.BlockHash != nil:
 		return 0, 0, errors.New("a stream of logs cannot have a BlockHash")
 	case !fromOK || !toOK:
-		return 0, 0, errors.New("the FromBlock and ToBlock of a stream of logs must be numbers, or nil")
+		return 0, 0, errors.New("the FromBlock and ToBlock of a stream of logs must be numbers, or nil; FollowLogs also takes safe and finalized as its ToBlock")
 	case from > to:
 		return 0, 0, errors.New("invalid block range: FromBlock is after ToBlock")
 	}
@@ -217,8 +221,11 @@ func (ls *logStream) fetchAdded(ctx context.Context, blocks []*follow.Block) ([]
 }
 
 func (ls *logStream) consume(ctx context.Context, step follow.Step) error {
+	if step.Final {
+		return ls.catchUpFinal(ctx, step.Last())
+	}
 	if step.Skipped {
-		return ls.catchUp(ctx, step.Last())
+		return ls.catchUpRecent(ctx, step.Last())
 	}
 	removed, err := background.Map(ctx, step.Removed, ls.fetchRemoved)
 	if err != nil {
@@ -241,9 +248,13 @@ func (ls *logStream) consume(ctx context.Context, step follow.Step) error {
 			out = append(out, copyLog(log, false))
 		}
 	}
-	last := step.Last()
-	maps.DeleteFunc(ls.delivered, func(b blockID, _ []types.Log) bool { return b.number+follow.Window < last.Number })
 	ls.first = min(ls.first, step.Added[0].Number)
+	return ls.reach(ctx, step.Last(), out)
+}
+
+// reach gives the reader the logs that lead to a block.
+func (ls *logStream) reach(ctx context.Context, last *follow.Block, out []types.Log) error {
+	maps.DeleteFunc(ls.delivered, func(b blockID, _ []types.Log) bool { return b.number+follow.Window < last.Number })
 	return ls.emit(ctx, out, Checkpoint{Number: last.Number, Hash: last.Hash, First: ls.first})
 }
 
@@ -251,24 +262,4 @@ func (ls *logStream) consume(ctx context.Context, step follow.Step) error {
 func copyLog(log types.Log, removed bool) types.Log {
 	log.Removed, log.Topics, log.Data = removed, slices.Clone(log.Topics), slices.Clone(log.Data)
 	return log
-}
-
-// catchUp reads final blocks by range. It moves from past each page, so that a retry does not deliver the page again.
-func (ls *logStream) catchUp(ctx context.Context, to *follow.Block) error {
-	first, last := max(ls.cursor.Tip().Number+1, ls.from), min(to.Number, ls.to)
-	if first > last {
-		return nil
-	}
-	q := ls.query
-	q.FromBlock, q.ToBlock = new(big.Int).SetUint64(first), new(big.Int).SetUint64(last)
-	for page, err := range ls.logs.scan(ctx, q, call.ConfirmAlways) {
-		if err != nil {
-			return err
-		}
-		if err := ls.emit(ctx, page.Logs, Checkpoint{Number: page.To, First: ls.first}); err != nil {
-			return err
-		}
-		ls.from = page.To + 1
-	}
-	return nil
 }

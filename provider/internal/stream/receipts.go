@@ -23,7 +23,7 @@ func (s *Streams) SubscribeReceipts(ctx context.Context, hashes []common.Hash, c
 	for _, hash := range hashes {
 		wanted[hash] = true
 	}
-	cursor, err := s.Follower.Join(ctx)
+	cursor, err := s.Follower.Join(ctx, follow.Lag{})
 	if err != nil {
 		return nil, err
 	}

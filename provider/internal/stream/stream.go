@@ -38,14 +38,15 @@ var (
 
 // Streams makes the subscriptions of one client.
 type Streams struct {
-	Follower  *follow.Follower
-	Blocks    chain.Blocks
-	Logs      Logs
-	BlockLogs *BlockLogs
-	Proofs    bool // WithProofs is set
-	Pool      *node.Pool
-	Group     *background.Group
-	Logger    zerolog.Logger
+	Follower                     *follow.Follower
+	Blocks                       chain.Blocks
+	Logs                         Logs
+	BlockLogs                    *BlockLogs
+	PendingHashes, PendingBodies *Pending
+	Proofs                       bool // WithProofs is set
+	Pool                         *node.Pool
+	Group                        *background.Group
+	Logger                       zerolog.Logger
 
 	noWholeBlocks pause // their transactions cannot be checked on this chain
 }
