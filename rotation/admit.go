@@ -141,7 +141,8 @@ func (c *run[E, T]) takeTokens(found selection[E], now time.Time, budgetReserve 
 	if found.rateLimited {
 		return min(max(m.interval(), time.Nanosecond), budgetPoll)
 	}
-	if c.call.Mode == Hedge && now.Sub(c.start) < min(maxPacingWait, c.deadline.Sub(c.start)/3) {
+	// A learnt rate may be wrong, so it gets only half of the call's time.
+	if c.call.Mode == Hedge && now.Sub(c.start) < c.deadline.Sub(now) {
 		if wait := m.capacity.wait(now); wait > 0 {
 			return min(wait, budgetPoll)
 		}

@@ -9,7 +9,7 @@ const (
 	// queueingPerCall is how long a call can be held up by each other one in this
 	// process. A hedge cannot cure that delay, and adds to it.
 	queueingPerCall = 200 * time.Microsecond
-	maxQueueing     = time.Second
+	maxQueueing     = 2 * time.Second
 )
 
 // scheduleHedge returns a timer that starts another worker when the attempt is late, or nil if it may have no hedge.
@@ -17,8 +17,7 @@ func (c *run[E, T]) scheduleHedge(t *try[E]) *time.Timer {
 	if c.call.Mode != Hedge || t.number >= c.maxTries || len(c.rotor.list()) < 2 {
 		return nil
 	}
-	queueing := min(time.Duration(c.rotor.running.Load())*queueingPerCall, maxQueueing)
-	delay := max(c.hedgeDelay(t), queueing)
+	delay := max(c.hedgeDelay(t), c.rotor.queueing())
 	if t.hedge {
 		delay *= 2 // two late attempts suggest that the call itself is slow
 	}
@@ -28,11 +27,22 @@ func (c *run[E, T]) scheduleHedge(t *try[E]) *time.Timer {
 	return time.AfterFunc(time.Until(t.start.Add(delay)), func() { c.hedge(t) })
 }
 
+// queueing is how long the calls under way can hold one of them up.
+func (r *Rotor[E]) queueing() time.Duration {
+	return min(time.Duration(r.running.Load())*queueingPerCall, maxQueueing)
+}
+
 // hedge makes this goroutine another worker, if the late attempt is still running.
 func (c *run[E, T]) hedge(late *try[E]) {
 	c.mu.Lock()
 	if late.done || c.workers >= maxWorkers {
 		c.mu.Unlock()
+		return
+	}
+	// A burst may have begun since the attempt did.
+	if left := time.Until(late.start.Add(c.rotor.queueing())); left > 0 {
+		c.mu.Unlock()
+		time.AfterFunc(left, func() { c.hedge(late) })
 		return
 	}
 	c.workers++

@@ -81,11 +81,13 @@ func (r *Rotor[E]) Wait(ctx context.Context, target E) error {
 // Borrow is Wait for a request that calls are waiting on, such as a health
 // check. It may run ahead of the limit by a second's worth and three requests, which later calls make up for.
 func (r *Rotor[E]) Borrow(ctx context.Context, target E) error {
-	m := r.member(target)
+	m, now := r.member(target), time.Now()
+	if m != nil && r.spreading(now) {
+		m.capacity.take(now, 1)
+	}
 	if m == nil || m.limiter == nil {
 		return nil
 	}
-	now := time.Now()
 	reservation := m.limiter.ReserveN(now, 1)
 	due := now.Add(reservation.DelayFrom(now) - time.Second - 3*m.interval())
 	if !due.After(now) {

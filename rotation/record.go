@@ -66,8 +66,11 @@ func (r *Rotor[E]) record(m *member[E], s sample) {
 		case !h.usable() || h.probation && s.start.Before(h.since):
 			return h // calls that fail together count as one failure
 		case effect == coolDown:
-			if s.Class == RateLimit && m.capacity.recordThrottle(now, h.since) {
+			if s.Class == RateLimit && m.capacity.recordThrottle(now, s.start, s.Wait) {
 				r.spreadUntil.Store(now.Add(forgetAfter).UnixNano())
+				if s.Wait == 0 { // a rest would only push its calls onto the others, and over their limits
+					return h
+				}
 			}
 			return h.coolingDown(now, s.Verdict)
 		case effect == strike && s.origin != fromRetry:

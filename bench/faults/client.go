@@ -1,17 +1,9 @@
 package main
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	_ "embed"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"math/big"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -22,6 +14,7 @@ import (
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/ethclient"
 
+	"github.com/rpcrotor/rpcrotor/bench/internal/viem"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
 
@@ -130,37 +123,11 @@ func (c *call) make(ctx context.Context, b backend, j job, i int) (err error) {
 	return err
 }
 
-const viemVersion = "viem@2.58.14"
-
 //go:embed viem.mjs
 var viemScript []byte
 
 // installViem returns a client that runs viem's fallback transport under Node.
 func installViem(ctx context.Context) (client, error) {
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return nil, err
-	}
-	dir := filepath.Join(cache, "rpcrotor-bench")
-	if out, err := exec.CommandContext(ctx, "npm", "install", "--silent", "--ignore-scripts", "--prefix", dir, viemVersion).CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("npm install: %w: %s", err, out)
-	}
-	script := filepath.Join(dir, "faults.mjs")
-	return func(ctx context.Context, j job, started func()) (calls []call, err error) {
-		input, _ := json.Marshal(j)
-		cmd := exec.CommandContext(ctx, "node", script)
-		cmd.Stdin, cmd.Stderr = bytes.NewReader(input), os.Stderr
-		pipe, err := cmd.StdoutPipe()
-		err = errors.Join(err, cmd.Start())
-		if err != nil {
-			return nil, err
-		}
-		out := bufio.NewReader(pipe)
-		_, err = out.ReadString('\n')
-		if err == nil {
-			started()
-			err = json.NewDecoder(out).Decode(&calls)
-		}
-		return calls, errors.Join(err, cmd.Wait())
-	}, os.WriteFile(script, viemScript, 0o600)
+	script, err := viem.Install[job, []call](ctx, "faults.mjs", viemScript)
+	return func(ctx context.Context, j job, started func()) ([]call, error) { return script.Run(ctx, j, started) }, err
 }

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/rpcrotor/rpcrotor/bench/internal/viem"
 )
 
 func main() {
@@ -39,10 +41,10 @@ func (s setup) table(ctx context.Context, rows []scenario, rounds int, seed uint
 	names, clients := []string{"rpcrotor"}, []client{rpcrotor}
 	if peers {
 		names, clients = append(names, "ethclient"), append(clients, plainEthclient)
-		if viem, err := installViem(ctx); err != nil {
+		if run, err := installViem(ctx); err != nil {
 			fmt.Fprintln(os.Stderr, "leaving out viem:", err)
 		} else {
-			names, clients = append(names, viemVersion), append(clients, viem)
+			names, clients = append(names, viem.Version), append(clients, run)
 		}
 	}
 	tallies := make([][]tally, len(rows))
@@ -54,7 +56,7 @@ func (s setup) table(ctx context.Context, rows []scenario, rounds int, seed uint
 		// Rows run side by side, as far as the machine's own jitter stays small beside the latency.
 		var group errgroup.Group
 		group.SetLimit(max(int(s.latency/(4*time.Millisecond)), 1))
-		if names[c] == viemVersion {
+		if names[c] == viem.Version {
 			group.SetLimit(1) // Node processes would slow each other
 		}
 		for r, sc := range rows {

@@ -18,6 +18,9 @@ import (
 // maxHold bounds how long a batch goes on growing.
 const maxHold = 500 * time.Microsecond
 
+// burst is the number of callers from which the rest wait for a trial.
+const burst = 256
+
 // Batcher joins requests of type Q into batches, whose answers are of type A.
 type Batcher[Q, A any] struct {
 	// Send returns an answer for each request. It must return soon after its context ends.
@@ -31,8 +34,9 @@ type Batcher[Q, A any] struct {
 	callers atomic.Int64 // in Do
 	// waking counts the callers whose answers have come, and who have yet to run.
 	// Most will make another request at once, so an open batch waits for them.
-	waking  atomic.Int64
-	inTrial atomic.Bool
+	waking atomic.Int64
+	// trial is set while one is running. It is closed when that ends.
+	trial atomic.Pointer[chan struct{}]
 
 	mu   sync.Mutex
 	open *batch[Q, A] // the one that new requests join, if any
@@ -58,6 +62,14 @@ func (b *Batcher[Q, A]) Do(ctx context.Context, request Q) (answer A, ok bool) {
 		joined *batch[Q, A]
 		index  int
 	)
+	// In a burst, one round trip's wait for a larger size spares thousands of requests.
+	if trial := b.trial.Load(); trial != nil && callers > burst {
+		select {
+		case <-*trial:
+		case <-ctx.Done():
+			return answer, false
+		}
+	}
 	if callers > 1 {
 		joined, index = b.join(request)
 	}
@@ -105,7 +117,7 @@ func (b *Batcher[Q, A]) join(request Q) (joined *batch[Q, A], index int) {
 func (b *Batcher[Q, A]) newBatch() *batch[Q, A] {
 	proven, capacity := b.Sizes()
 	proven = max(min(proven, capacity), 1)
-	if capacity > proven && !b.inTrial.CompareAndSwap(false, true) {
+	if capacity > proven && !b.trial.CompareAndSwap(nil, new(make(chan struct{}))) {
 		capacity = proven
 	}
 	if capacity < 2 {
@@ -123,7 +135,7 @@ func (b *Batcher[Q, A]) fill(led *batch[Q, A]) {
 		b.awaitReady(led)
 	}
 	if led.capacity > led.proven && !led.isTrial() { // it claimed the trial, and did not grow enough to be one
-		b.inTrial.Store(false)
+		b.endTrial()
 	}
 }
 
@@ -165,11 +177,16 @@ func (b *Batcher[Q, A]) send(closed *batch[Q, A]) {
 	defer closed.cancel()
 	closed.answers = b.Send(closed.ctx, closed.requests)
 	if closed.isTrial() {
-		b.inTrial.Store(false)
+		b.endTrial()
 	}
 	b.waking.Add(closed.waiting.Swap(-1))
 	close(closed.done)
 }
+
+func (b *Batcher[Q, A]) endTrial() { close(*b.trial.Swap(nil)) }
+
+// Callers returns how many calls are under way.
+func (b *Batcher[Q, A]) Callers() int { return int(b.callers.Load()) }
 
 // leave cancels a batch that nobody waits for any more. That is never an open one, as its leader stays until it is closed.
 func (b *Batcher[Q, A]) leave(joined *batch[Q, A]) {

@@ -1,6 +1,7 @@
 package read
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -98,12 +99,15 @@ type group struct {
 }
 
 func (g *group) sizes() (proven, worthTrying int) {
-	if g.loneTime.Load() == 0 {
+	burst := !g.contract && g.batcher.Callers() > 2*maxSharedBatch
+	if g.loneTime.Load() == 0 && !burst {
 		return 1, 1
 	}
 	first := uint64(firstCheapBatch)
 	if g.contract {
 		first = firstContractBatch
+	} else if burst { // a burst would be over before the size had doubled its way up
+		first = maxSharedBatch
 	}
 	worked := min(g.limit.Proven(), maxSharedBatch)
 	worth := min(max(2*worked, first+g.extra), g.limit.Size(), g.ceiling.Size(), maxSharedBatch)
@@ -112,7 +116,8 @@ func (g *group) sizes() (proven, worthTrying int) {
 
 // timeout is how long to wait for a batch that may itself be the cause of the wait.
 func (g *group) timeout() time.Duration {
-	return 8*time.Duration(g.loneTime.Load()) + 250*time.Millisecond
+	const margin = 250 * time.Millisecond
+	return 8*cmp.Or(time.Duration(g.loneTime.Load()), margin) + margin
 }
 
 func (g *group) send(ctx context.Context, requests []*call.Request) []call.Reply {
