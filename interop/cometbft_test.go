@@ -15,6 +15,7 @@ import (
 	rpchttp "github.com/cometbft/cometbft/rpc/client/http"
 	rpctest "github.com/cometbft/cometbft/rpc/test"
 	"github.com/cometbft/cometbft/types"
+	"github.com/cometbft/cometbft/version"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/provider"
@@ -105,5 +106,5 @@ func TestCometBFTsClientOnARealNode(t *testing.T) {
 
 	said, err := rpcprobe(t, b.URL).CombinedOutput()
 	expect.OK(t, err)
-	expect.Equal(t, string(said), strings.Contains(string(said), "CometBFT/0.38"), true)
+	expect.Equal(t, string(said), strings.Contains(string(said), "CometBFT/"+version.TMCoreSemVer), true)
 }

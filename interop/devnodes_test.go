@@ -26,7 +26,7 @@ import (
 
 var devNodes = map[string][]string{
 	"anvil":   {"--host", "127.0.0.1", "--port", "0", "--chain-id", "1337"},
-	"hardhat": {"--config", "hardhat.config.cjs", "node", "--hostname", "127.0.0.1", "--port", "0"},
+	"hardhat": {"node", "--hostname", "127.0.0.1", "--port", "0"},
 }
 
 // startDevNode returns the address of a node that mines each transaction at once, and an account that it has funded.

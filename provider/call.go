@@ -8,8 +8,9 @@ import (
 	"reflect"
 	"slices"
 
+	"encoding/json/jsontext"
+
 	"github.com/ethereum/go-ethereum/rpc"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math/big"
 	"net/http"
 	"strings"
@@ -53,9 +54,7 @@ func editing[T any](method string, edit func(T) T) providertest.Fault {
 
 func setting(method string, members map[string]any) providertest.Fault {
 	return editing(method, func(object map[string]any) map[string]any {
-		for name, value := range members {
-			object[name] = value
-		}
+		maps.Copy(object, members)
 		return object
 	})
 }

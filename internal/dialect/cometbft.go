@@ -10,7 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json"
+	"encoding/json/v2"
+
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"sync"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"encoding/json/jsontext"
 )
 
 type scanner struct {

@@ -75,7 +75,7 @@ func merge(urls string, settings []Endpoint) ([]*Resolved, error) {
 	var merged []*Resolved
 	listed := map[string]*Resolved{}
 	for _, u := range parsed {
-		e := &Resolved{Endpoint: Endpoint{URL: u.String()}, Parsed: u}
+		e := &Resolved{URL: u.String(), Parsed: u}
 		merged = append(merged, e)
 		listed[e.URL] = e
 	}

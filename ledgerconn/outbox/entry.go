@@ -86,10 +86,8 @@ func entryOf(saved store.Entry) Entry {
 	c := saved.Content
 	e := Entry{
 		Key: saved.Key, State: State(saved.State), Reason: saved.Reason, Held: saved.Held, Final: saved.Final(),
-		Intent: Intent{
-			Chain: saved.Chain, From: saved.From, To: *c.To,
-			Value: new(big.Int).Set(c.Value), Data: slices.Clone(c.Data), Gas: c.Gas, Expiry: saved.Expiry,
-		},
+		Chain: saved.Chain, From: saved.From, To: *c.To,
+		Value: new(big.Int).Set(c.Value), Data: slices.Clone(c.Data), Gas: c.Gas, Expiry: saved.Expiry,
 		SubmittedAt: saved.SubmittedAt, SignedAt: saved.SignedAt, SentAt: saved.SentAt, Sends: saved.Sends,
 	}
 	for _, v := range saved.Variants {

@@ -76,11 +76,9 @@ func (o *Outbox) submit(key string, i Intent, given *types.Transaction) (Entry, 
 	}
 	ctx := context.Background()
 	entry := store.Entry{
-		Account: store.Account{Chain: i.Chain, From: i.From},
-		Payment: txmgr.Payment{
-			Key: key, Content: fees.Content{To: &i.To, Value: i.Value, Data: i.Data, Gas: i.Gas}, Given: given, Expiry: i.Expiry,
-			State: txmgr.Queued, SubmittedAt: time.Now(),
-		},
+		Chain: i.Chain, From: i.From,
+		Key: key, Content: fees.Content{To: &i.To, Value: i.Value, Data: i.Data, Gas: i.Gas}, Given: given, Expiry: i.Expiry,
+		State: txmgr.Queued, SubmittedAt: time.Now(),
 	}
 	var saved store.Entry
 	err := o.withQueue(ctx, entry.Account, func(*txmgr.Queue) (err error) {

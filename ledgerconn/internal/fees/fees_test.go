@@ -35,7 +35,7 @@ func TestATaggedOfferIsStillEnoughAndUnderTheCeiling(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	price := func() *big.Int { return big.NewInt(random.Int64N(1 << random.IntN(34))) }
 	for range 20_000 {
-		m := fees.Market{Quote: fees.Quote{BaseFee: price(), Tip: price()}, MinTip: price(), Ceiling: price()}
+		m := fees.Market{BaseFee: price(), Tip: price(), MinTip: price(), Ceiling: price()}
 		least, tag := fees.Offer{Tip: price(), Cap: price(), Legacy: random.IntN(4) == 0}, random.Uint64N(fees.Tags)
 		plain, err := m.Offer(least)
 		if err != nil {

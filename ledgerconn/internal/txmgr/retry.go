@@ -52,7 +52,7 @@ func (a *Account) settleRefused(ctx context.Context, content fees.Content) (Sent
 		a.mu.Unlock()
 		switch {
 		case mined != nil && unclaimed:
-			return Sent{Payment: p, Tx: mined.Tx, Answer: Answer{Outcome: provider.Accepted}}, nil
+			return Sent{Payment: p, Tx: mined.Tx, Outcome: provider.Accepted}, nil
 		case in.Result == "":
 			return Sent{}, cmp.Or(err, errRefusedEarlier)
 		}

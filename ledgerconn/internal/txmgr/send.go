@@ -47,7 +47,7 @@ func (a *Account) beforeSend(ctx context.Context, p *Payment, tx *types.Transact
 		return nil, fail(ErrInvalid, "nonce %d already has %d transactions", tx.Nonce(), MaxVariants)
 	}
 	if err := a.observeLocked(ctx, leaving{p, tx, empty}); err != nil {
-		sent{payment: p, tx: tx, Answer: Answer{Outcome: provider.NotSent}}.apply(s, a.manager.now())
+		sent{payment: p, tx: tx, Outcome: provider.NotSent}.apply(s, a.manager.now())
 		s.changed = nil
 		return nil, err
 	}

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"fmt"
 
+	jsonv2 "encoding/json/v2"
+
 	"github.com/ethereum/go-ethereum/rpc"
-	jsonv2 "github.com/go-json-experiment/json"
 
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"

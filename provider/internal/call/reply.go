@@ -45,12 +45,12 @@ type Reply struct {
 
 // Success returns the reply that holds a result.
 func Success(result []byte) Reply {
-	return Reply{Verdict: rotation.Verdict{Class: rotation.OK}, Result: result}
+	return Reply{Class: rotation.OK, Result: result}
 }
 
 // Failure returns the reply that holds an error.
 func Failure(err error) Reply {
-	return Reply{Verdict: rotation.Verdict{Class: ClassOf(err), Err: WithCode(err)}}
+	return Reply{Class: ClassOf(err), Err: WithCode(err)}
 }
 
 // Invalid returns the reply for a read that no endpoint has answered rightly.

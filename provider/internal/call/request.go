@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"math/big"
 
+	"encoding/json/jsontext"
+
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/rpc"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"

@@ -1,10 +1,11 @@
 package decode
 
 import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 type headerFields struct {

@@ -10,8 +10,8 @@ import (
 	"bytes"
 	"errors"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 )
 
 var errRare = errors.New("left to go-ethereum")

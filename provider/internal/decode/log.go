@@ -4,10 +4,11 @@ import (
 	"slices"
 	"strings"
 
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // logFields is the one shape that is read by hand. Logs are most of what is

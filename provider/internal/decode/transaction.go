@@ -1,11 +1,12 @@
 package decode
 
 import (
+	"encoding/json/jsontext"
+
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/crypto"
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 type txFields struct {

@@ -154,7 +154,7 @@ func (t *Tracker) check(s *Source, done chan<- *Check) *Check {
 	if s.check != nil {
 		return s.check
 	}
-	c := &Check{done: make(chan struct{}), report: report{source: s}}
+	c := &Check{done: make(chan struct{}), source: s}
 	started := t.group.Go(func() {
 		asked := time.Now()
 		c.number, c.err = s.FetchHead(t.group.Context())

@@ -36,7 +36,7 @@ func Scan[T any](ctx context.Context, first, last uint64, size func(from uint64)
 		defer running.Wait()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		parts := []*part[T]{{Piece: Piece[T]{From: first, To: last}}}
+		parts := []*part[T]{{From: first, To: last}}
 		// After a refusal one piece goes alone, or the next few would be refused too.
 		for width := 1; len(parts) > 0; {
 			started := 0
@@ -55,7 +55,7 @@ func Scan[T any](ctx context.Context, first, last uint64, size func(from uint64)
 					blocks = min(blocks, p.most)
 				}
 				if p.To-p.From >= blocks {
-					parts = slices.Insert(parts, i+1, &part[T]{Piece: Piece[T]{From: p.From + blocks, To: p.To}})
+					parts = slices.Insert(parts, i+1, &part[T]{From: p.From + blocks, To: p.To})
 					p.To = p.From + blocks - 1
 				}
 				p.done = make(chan struct{})
@@ -68,7 +68,7 @@ func Scan[T any](ctx context.Context, first, last uint64, size func(from uint64)
 			p := parts[0]
 			<-p.done
 			if errors.Is(p.err, ErrTooLarge) && p.To > p.From {
-				parts[0], width = &part[T]{Piece: Piece[T]{From: p.From, To: p.To}, most: (p.To-p.From)/2 + 1}, 1
+				parts[0], width = &part[T]{From: p.From, To: p.To, most: (p.To-p.From)/2 + 1}, 1
 				if len(parts) > 1 && parts[1].done == nil { // so that no stub is left between them
 					parts[0].To = parts[1].To
 					parts = slices.Delete(parts, 1, 2)

@@ -186,7 +186,7 @@ func replyOf(r *call.Request, part []byte) *call.Reply {
 		revert.Message += ": " + reason
 	}
 	err := call.NewNodeError(revert, rotation.Answer, nil, noSecrets)
-	return &call.Reply{Verdict: rotation.Verdict{Class: rotation.Answer, Err: err}, Reverted: true}
+	return &call.Reply{Class: rotation.Answer, Err: err, Reverted: true}
 }
 
 // noSecrets only cleans a text. A contract cannot know an endpoint's key.

@@ -158,7 +158,7 @@ func (c classifier) failure(r *call.Request, e *jsonrpc.Error) call.Reply {
 		err = call.NewNodeError(e, j.Class, err, c.redactor)
 	}
 	return call.Reply{
-		Verdict:  rotation.Verdict{Class: j.Class, Err: err, Wait: max(j.Wait, c.resp.RetryAfter), OfRequest: mayBeReason},
+		Class: j.Class, Err: err, Wait: max(j.Wait, c.resp.RetryAfter), OfRequest: mayBeReason,
 		InDoubt:  j.Doubt,
 		Reverted: j.Reverted,
 	}
@@ -168,5 +168,5 @@ func (c classifier) statusOK() bool { return c.resp.Status/100 == 2 }
 
 // malformed is the reply for a response that no working node sends.
 func malformed(err error) call.Reply {
-	return call.Reply{Verdict: rotation.Verdict{Class: rotation.Server, Err: err}, InDoubt: true}
+	return call.Reply{Class: rotation.Server, Err: err, InDoubt: true}
 }

@@ -75,7 +75,7 @@ func TestRequireBlockAsksForLogsOnlyWhereTheBlockIs(t *testing.T) {
 
 func TestFreshness(t *testing.T) {
 	const floor = 100
-	null := call.Reply{Verdict: rotation.Verdict{Class: rotation.Missing}}
+	null := call.Reply{Class: rotation.Missing}
 	logsTo := func(block string) *call.Request {
 		return stagetest.Request("eth_getLogs", `[{"fromBlock":"0x1","toBlock":"`+block+`"}]`)
 	}

@@ -49,7 +49,7 @@ func (f *Freshness) Handle(ctx context.Context, b call.Batch) []call.Reply {
 			continue
 		}
 		if err := f.validate(ctx, b.Requests[i], reply, known); err != nil && ctx.Err() != nil {
-			replies[i] = call.Reply{Verdict: rotation.Verdict{Class: rotation.Timeout, Err: err}, BatchWide: true}
+			replies[i] = call.Reply{Class: rotation.Timeout, Err: err, BatchWide: true}
 		} else if err != nil {
 			replies[i] = behind(f.Heads, err)
 			replies[i].Balanced = f.Node.Head.Unsteady()
@@ -206,5 +206,5 @@ func lacks(head, block uint64) error {
 // behind returns the failure of an endpoint that lacks a block, and has the endpoints' heads compared.
 func behind(tracker *heads.Tracker, err error) call.Reply {
 	tracker.Recheck()
-	return call.Reply{Verdict: rotation.Verdict{Class: rotation.Behind, Err: err, Wait: min(tracker.Pace()/2, 2*time.Second)}}
+	return call.Reply{Class: rotation.Behind, Err: err, Wait: min(tracker.Pace()/2, 2*time.Second)}
 }

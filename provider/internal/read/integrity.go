@@ -93,13 +93,13 @@ func (s *Integrity) check(ctx context.Context, b call.Batch, r *call.Request, re
 	for _, v := range report.Violations {
 		if !v.Excusable {
 			s.node.Catches.Add(r.Method.Shape, v.Check, v.Detail)
-			return call.Reply{Verdict: rotation.Verdict{Class: rotation.Invalid, Err: v, Balanced: true}}
+			return call.Reply{Class: rotation.Invalid, Err: v, Balanced: true}
 		}
 	}
 	for _, v := range report.Violations {
 		if strict && !s.isQuirk(r, &report, v) {
 			// Nobody is blamed until another endpoint passes the check.
-			return call.Reply{Verdict: rotation.Verdict{Class: rotation.Invalid, Err: v, OfRequest: true, Balanced: true}}
+			return call.Reply{Class: rotation.Invalid, Err: v, OfRequest: true, Balanced: true}
 		}
 	}
 	for _, failure := range s.quirks.Passed(r, &report) {

@@ -181,7 +181,7 @@ func script(env *stagetest.Env, replies ...[]call.Reply) []*stagetest.Next {
 func TestRetrySendsAgainOnlyWhatHasNoFinalReply(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		env := stagetest.NewEnv(t, stagetest.Plain(2)...)
-		null := call.Reply{Verdict: rotation.Verdict{Class: rotation.Missing}}
+		null := call.Reply{Class: rotation.Missing}
 		chains := script(env,
 			[]call.Reply{stagetest.Result("a0"), stagetest.Failed(rotation.Answer), stagetest.Failed(rotation.Server), null},
 			[]call.Reply{stagetest.Result("b0"), stagetest.Result("b1"), stagetest.Result("b2"), stagetest.Result("b3")},
@@ -194,7 +194,7 @@ func TestRetrySendsAgainOnlyWhatHasNoFinalReply(t *testing.T) {
 }
 
 func TestRetryGetsOneSecondOpinionAndKeepsANullOverAFailure(t *testing.T) {
-	null := []call.Reply{{Verdict: rotation.Verdict{Class: rotation.Missing}}}
+	null := []call.Reply{{Class: rotation.Missing}}
 	for name, tc := range map[string]struct {
 		others []call.Reply
 		asked  int

@@ -90,7 +90,7 @@ func prove(ctx context.Context, blocks chain.Blocks, r *call.Request, splittable
 	case err == nil:
 		return call.Success(result)
 	case errors.Is(err, ethereum.NotFound) && r.Method.Null == dialect.NullIsMissing:
-		return call.Reply{Verdict: rotation.Verdict{Class: rotation.Missing}, Result: []byte("null")}
+		return call.Reply{Class: rotation.Missing, Result: []byte("null")}
 	}
 	reply := call.Failure(err)
 	reply.Oversize = splittable && errors.Is(err, errLongRange)

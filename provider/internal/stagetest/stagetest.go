@@ -32,7 +32,7 @@ func Result(json string) call.Reply { return call.Success([]byte(json)) }
 
 // Failed returns a failure of the class.
 func Failed(class rotation.Class) call.Reply {
-	return call.Reply{Verdict: rotation.Verdict{Class: class, Err: errors.New(string(class))}}
+	return call.Reply{Class: class, Err: errors.New(string(class))}
 }
 
 // Describe returns the result of each reply that has the class OK, and the class of each other.

@@ -7,9 +7,10 @@ import (
 	"strconv"
 	"sync"
 
+	"encoding/json/jsontext"
+
 	"github.com/ethereum/go-ethereum/common/lru"
 	"github.com/ethereum/go-ethereum/rpc"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"

@@ -11,8 +11,9 @@ import (
 	"slices"
 	"time"
 
-	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	"encoding/json/jsontext"
+	jsonv2 "encoding/json/v2"
+
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"

@@ -123,7 +123,7 @@ func decode(data []byte) (store.Entry, error) {
 		p.Variants = append(p.Variants, txmgr.Variant{Tx: v.Tx.tx, Empty: v.Empty, Sends: v.Sends, Refusals: v.Refusals})
 		p.Nonce = v.Tx.tx.Nonce()
 	}
-	return store.Entry{Account: store.Account{Chain: r.Chain, From: r.From}, Payment: p}, nil
+	return store.Entry{Chain: r.Chain, From: r.From, Payment: p}, nil
 }
 
 // accountRecord is a txmgr.Record on disk, as JSON.

@@ -61,7 +61,7 @@ const roomy = 1000
 
 func queued(account store.Account, key string) store.Entry {
 	content := fees.Content{To: &common.Address{9}, Value: big.NewInt(5)}
-	return store.Entry{Account: account, Payment: txmgr.Payment{Key: key, Content: content, State: txmgr.Queued, SubmittedAt: epoch}}
+	return store.Entry{Account: account, Key: key, Content: content, State: txmgr.Queued, SubmittedAt: epoch}
 }
 
 func sentAt(p txmgr.Payment, nonce uint64, state txmgr.State) txmgr.Payment {

@@ -1,1 +1,0 @@
-module.exports = { networks: { hardhat: { chainId: 1337 } } }
