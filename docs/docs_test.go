@@ -19,7 +19,7 @@ import (
 	"context"; "encoding/json"; "errors"; "fmt"; "math/big"; "net/http"; "os"; "time"
 	"github.com/ethereum/go-ethereum"; "github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
 	"github.com/ethereum/go-ethereum/common"; "github.com/ethereum/go-ethereum/core/types"
-	"github.com/prometheus/client_golang/prometheus"; "github.com/redis/go-redis/v9"; "github.com/rs/zerolog"; "go.opentelemetry.io/otel"
+	"github.com/prometheus/client_golang/prometheus"; "github.com/redis/go-redis/v9"; "github.com/rs/zerolog"; "go.opentelemetry.io/otel"; "golang.org/x/sync/errgroup"
 	"$/fleet"; "$/ledgerconn"; "$/ledgerconn/outbox"; "$/metrics"; "$/provider"; "$/provider/providertest"; "$/rotation/failover"; "$/tracing"
 	"testing"
 )

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -16,8 +17,10 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/crypto"
+	"github.com/ethereum/go-ethereum/ethclient"
 	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/internal/differential"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
@@ -133,4 +136,36 @@ func useDevNode(t *testing.T, c *provider.Client, account providertest.Account) 
 		}
 	}
 	c.Close()
+}
+
+func TestCachedJoinedAndPackedReadsEqualPlainOnesOnAnvil(t *testing.T) {
+	address, account := startDevNode(t, "anvil")
+	plain, err := ethclient.Dial("http://" + address)
+	expect.OK(t, err)
+	defer plain.Close()
+	client := dial(t, "http://"+address)
+	differential.Chain{
+		Plain: plain, Account: account,
+		Mine:  func() { expect.OK(t, plain.Client().Call(nil, "evm_mine")) },
+		Reorg: func(depth uint64) { expect.OK(t, plain.Client().Call(nil, "anvil_reorg", depth, []string{})) },
+	}.Run(t, client, 1, 6)
+
+	snap, err := client.Snapshot(t.Context(), nil)
+	expect.OK(t, err)
+	billed := func() (sum uint64) {
+		for _, b := range client.Status().Endpoints[0].Billed {
+			sum += b.Calls
+		}
+		return sum
+	}
+	before := billed()
+	var reads sync.WaitGroup
+	for i := range int64(200) {
+		reads.Go(func() {
+			_, err := snap.BalanceAt(t.Context(), common.BigToAddress(big.NewInt(1000+i)), nil)
+			expect.Equal(t, "error", err, nil)
+		})
+	}
+	reads.Wait()
+	expect.Between(t, "calls for 200 balances, which shows that Anvil runs packs", billed()-before, 1, 100)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/big"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
+	"github.com/rpcrotor/rpcrotor/internal/testcontract/positions"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
@@ -217,4 +219,36 @@ func TestWithKeepsTheAmountThatItWasGiven(t *testing.T) {
 		expect.OK(t, err)
 		expect.Equal(t, "paid", p.Tx().Value().Int64(), 1)
 	})
+}
+
+func TestThousandsOfReadsOfASnapshotAreNotBusy(t *testing.T) {
+	nodes := providertest.New(t, 1)
+	nodes.Endpoints[0].Set(providertest.Slow(20 * time.Millisecond))
+	conn, err := ledgerconn.Open(t.Context(), ledgerconn.Config{Workers: 6, Queue: 8, Chains: map[string]ledgerconn.ChainConfig{"dev": {URLs: []string{nodes.URLs()}}}})
+	expect.OK(t, err)
+	defer conn.Close(t.Context())
+	chain, _ := conn.Chain("dev")
+	market, err := chain.Contracts.Register("Market", []byte(positions.Artifact))
+	expect.OK(t, err)
+	owner := nodes.Accounts[0]
+	_, err = market.Deploy(t.Context(), ledgerconn.Account{Address: owner.Address, Signer: owner.Sign})
+	expect.OK(t, err)
+	block := nodes.Mine()
+	snap, err := chain.Provider.Snapshot(t.Context(), nil)
+	expect.OK(t, err)
+	nodes.Mine()
+
+	market = market.At(crypto.CreateAddress(owner.Address, 0)).With(ledgerconn.CallOpts{Snapshot: snap})
+	before := nodes.Endpoints[0].Calls("eth_call")
+	var reads sync.WaitGroup
+	for id := range uint64(2000) {
+		reads.Go(func() {
+			debt := new(big.Int)
+			if err := market.Read(t.Context(), debt, "debt", id); err != nil || debt.Uint64() != id+block {
+				t.Errorf("position %d has a debt of %v at block %d, and the error %v", id, debt, block, err)
+			}
+		})
+	}
+	reads.Wait()
+	expect.Between(t, "eth_calls", nodes.Endpoints[0].Calls("eth_call")-before, 8, 400)
 }

@@ -146,6 +146,11 @@ func serveNodes(t testing.TB, protocol string, n int) servers {
 }
 
 func serve(t testing.TB, protocol string, handlers ...http.Handler) ([]*httptest.Server, provider.Option) {
+	return serveClosingIdle(t, protocol, 0, handlers...)
+}
+
+// serveClosingIdle closes each connection that has been idle for so long, unless that is 0. Over HTTP/2 it sends GOAWAY.
+func serveClosingIdle(t testing.TB, protocol string, idle time.Duration, handlers ...http.Handler) ([]*httptest.Server, provider.Option) {
 	var all []*httptest.Server
 	roots := x509.NewCertPool()
 	for _, h := range handlers {
@@ -155,7 +160,7 @@ func serve(t testing.TB, protocol string, handlers ...http.Handler) ([]*httptest
 			}
 			h.ServeHTTP(w, r)
 		})})
-		server.Config.ErrorLog = log.New(io.Discard, "", 0)
+		server.Config.ErrorLog, server.Config.IdleTimeout = log.New(io.Discard, "", 0), idle
 		if server.EnableHTTP2 = protocol == "HTTP2"; protocol == "HTTP1" {
 			server.Start()
 		} else {

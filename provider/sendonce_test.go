@@ -89,12 +89,16 @@ func TestNoWriteArrivesTwice(t *testing.T) {
 			s := &witness{node: fakenode.New(), arrivals: map[int]int{}, answered: map[int]bool{}}
 			s.node.Speaks = dialect.Named(family)
 			s.node.On("test_write", fakenode.Result("true"))
+			s.node.On("test_goodbye", func(w http.ResponseWriter, r *fakenode.Request) {
+				w.Header().Set("Connection", "close") // which is a GOAWAY over HTTP/2
+				fakenode.Result("true")(w, r)
+			})
 			outcomes := make([]provider.Outcome, *writes)
 			var next atomic.Int64
 			var workers sync.WaitGroup
 			var all []*httptest.Server
-			for range 8 {
-				servers, withTLS := serve(t, protocol, s, s, s)
+			for worker := range 8 {
+				servers, withTLS := serveClosingIdle(t, protocol, time.Duration(worker%2)*4*time.Millisecond, s, s, s)
 				all = append(all, servers...)
 				workers.Go(func() {
 					for id := int(next.Add(4) - 4); id < len(outcomes); id = int(next.Add(4) - 4) {
@@ -162,7 +166,7 @@ func cutWrites(t *testing.T, family provider.Family, servers []*httptest.Server,
 			})
 		}
 		allowance.Store(cutconn.Plenty)
-		switch random.IntN(6) {
+		switch random.IntN(8) {
 		case 0:
 			allowance.Store(random.Int64N(300))
 		case 1:
@@ -171,6 +175,10 @@ func cutWrites(t *testing.T, family provider.Family, servers []*httptest.Server,
 			meddle(cancel)
 		case 3:
 			meddle(servers[0].CloseClientConnections)
+		case 4: // on the connection that the write shares
+			meddling.Go(func() { _ = c.CallContext(ctx, nil, "test_goodbye") })
+		case 5: // so that the write may cross an idle close
+			<-time.After(3*time.Millisecond + soon%(2*time.Millisecond))
 		}
 		outcomes[i] = provider.OutcomeOf(c.CallContext(ctx, nil, method, params))
 		meddling.Wait()

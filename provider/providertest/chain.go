@@ -92,7 +92,7 @@ func Start(endpoints int) (*Chain, error) {
 
 func (c *Chain) start(endpoints int) (err error) {
 	genesis := core.DeveloperGenesisBlock(gasLimit, nil)
-	// Later forks reprice gas: a payment to a new account would no longer fit in 21,000, as tests of today's chains expect.
+	// Later forks reprice gas, and would break every test that pays a new account with 21,000.
 	genesis.Config.AmsterdamTime, genesis.Config.BogotaTime = nil, nil
 	for i := range accounts {
 		key := crypto.ToECDSAUnsafe(crypto.Keccak256(fmt.Append(nil, "rpcrotor test account ", i)))
