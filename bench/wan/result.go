@@ -92,14 +92,14 @@ func (r result) recovery() float64 {
 }
 
 // delivery describes the logs of the blocks that were mined while subscriptions were measured, but for the last 2 s.
-func (r result) delivery(subscriptions int, length time.Duration) (billedEach, delay float64, whole bool) {
-	first, last := r.world.headAt(r.started), r.world.headAt(r.started.Add(length-2*time.Second))
+func (r result) delivery() (billedEach, delay float64, whole bool) {
+	first, last := r.world.headAt(r.started), r.world.headAt(r.started.Add(subscribedFor-2*time.Second))
 	var delays []float64
 	for _, c := range r.calls {
 		if at, ok := r.world.minedAt.Load(c.Value); ok && c.Value > first && c.Value <= last {
 			delays = append(delays, c.End-millis(at.(time.Time)))
 		}
 	}
-	blocks := r.world.headAt(r.started.Add(length)) - first
+	blocks := r.world.headAt(r.started.Add(subscribedFor)) - first
 	return float64(r.billed) / float64(blocks), quantile(delays, 50), len(delays) == subscriptions*int(last-first)
 }

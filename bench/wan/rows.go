@@ -47,7 +47,7 @@ func meetsQuietRead(ours, ethclient result) bool {
 }
 
 func describeLogs(r result) string {
-	billed, delay, whole := r.delivery(subscriptions, subscribedFor)
+	billed, delay, whole := r.delivery()
 	text := fmt.Sprintf("%.2f billed a block, logs after %.0f ms", billed, delay)
 	if !whole {
 		text += ", some missing"
@@ -82,7 +82,7 @@ var rows = []row{
 		name: "20 log subscriptions, a block every 250 ms, by polling", target: "2.5 billed a block",
 		job: following, distances: near, blocks: 250 * time.Millisecond, describe: describeLogs,
 		meets: func(ours, _ result) bool {
-			billed, _, whole := ours.delivery(subscriptions, subscribedFor)
+			billed, _, whole := ours.delivery()
 			return whole && billed <= 2.5
 		},
 	},
@@ -91,8 +91,8 @@ var rows = []row{
 		job: following, distances: near, blocks: 250 * time.Millisecond, describe: describeLogs,
 		meets: func(ours, ethclient result) bool {
 			const processing = 10 // ms
-			billed, delay, whole := ours.delivery(subscriptions, subscribedFor)
-			_, pushed, _ := ethclient.delivery(subscriptions, subscribedFor)
+			billed, delay, whole := ours.delivery()
+			_, pushed, _ := ethclient.delivery()
 			return whole && billed <= 1.25 && delay <= pushed+ours.roundTrip+processing
 		},
 	},

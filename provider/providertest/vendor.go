@@ -56,7 +56,7 @@ func Rewrite(change func(method string, params, result json.RawMessage) json.Raw
 			if !ok || result == nil {
 				return reply
 			}
-			return jsonrpc.AppendResponse(nil, id, change(call.Method, json.RawMessage(call.Params), result), nil)
+			return jsonrpc.AppendResponse(nil, id, change(call.Method, call.Params, result), nil)
 		}
 		recorded := httptest.NewRecorder()
 		next.ServeHTTP(recorded, r)
