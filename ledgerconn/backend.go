@@ -17,7 +17,7 @@ import (
 const askTimeout = 5 * time.Second
 
 // backend is a chain as its transaction manager sees it. It implements txmgr.Backend, which
-// documents its methods: those of txmgr.Reader in backend_read.go, and the rest in backend_send.go.
+// documents its methods: those of txmgr.Reader in backend_read.go, and the rest in backend_send.go and backend_estimate.go.
 // Each holds a worker of the dispatcher's lane only while it waits for endpoints.
 type backend struct{ dispatcher }
 

@@ -26,12 +26,14 @@ import (
 )
 
 // maxReceiptReads bounds the receipts that one task reads side by side.
-const maxReceiptReads = 64
+const maxReceiptReads = 256
 
 // BlockTime is asked at every step of every account, and a whole Status costs more than it is worth.
 func (b backend) BlockTime() time.Duration {
-	nanos, _ := b.blockTime.get(100*time.Millisecond, func() (uint64, error) { return uint64(b.client.Status().BlockTime), nil })
-	return time.Duration(nanos)
+	blockTime, _ := b.blockTime.Get(context.Background(), time.Now(), 100*time.Millisecond, func(context.Context) (time.Duration, error) {
+		return b.client.Status().BlockTime, nil
+	})
+	return blockTime
 }
 
 func (b backend) Follow(wake chan<- struct{}) (stop func()) { return b.watcher.subscribe(wake) }
@@ -73,8 +75,8 @@ func (b backend) Header(ctx context.Context, number uint64) (txmgr.Header, error
 }
 
 // FinalBlock is read once a block at most, for all of the chain's accounts.
-func (b backend) FinalBlock(ctx context.Context) (uint64, error) {
-	return b.finalBlock.get(max(b.BlockTime(), 100*time.Millisecond), func() (uint64, error) {
+func (b backend) FinalBlock(ctx context.Context, maxAge time.Duration) (uint64, error) {
+	return b.finalBlock.Get(ctx, time.Now(), max(maxAge, b.BlockTime(), 100*time.Millisecond), func(ctx context.Context) (uint64, error) {
 		return read(ctx, b.dispatcher, b.client.FinalBlock)
 	})
 }
@@ -174,14 +176,18 @@ func (b backend) usesIn(ctx context.Context, account common.Address, number uint
 			continue
 		}
 		use := txmgr.Use{Hash: tx.Hash, Block: number, BlockHash: block.Hash}
+		var (
+			authorizations []types.SetCodeAuthorization
+			blobHashes     []common.Hash
+		)
+		_ = json.Unmarshal(tx.Extra["authorizationList"], &authorizations) // most have none
+		_ = json.Unmarshal(tx.Extra["blobVersionedHashes"], &blobHashes)
 		if nonce, ok := nonceOf(tx); ok && tx.From == account {
 			sent := use
 			sent.Nonce, sent.FeeCap = nonce, feeCapOf(tx)
-			sent.Content = fees.Content{To: tx.To, Value: tx.Value.ToInt(), Data: tx.Input}
+			sent.Content = fees.Content{To: tx.To, Value: tx.Value.ToInt(), Data: tx.Input, Authorizations: authorizations, BlobHashes: blobHashes}
 			uses = append(uses, sent)
 		}
-		var authorizations []types.SetCodeAuthorization
-		_ = json.Unmarshal(tx.Extra["authorizationList"], &authorizations) // most have none
 		for _, authorization := range authorizations {
 			if authority, err := authorization.Authority(); err == nil && authority == account {
 				use.Nonce, use.Authorization = authorization.Nonce, true
@@ -242,7 +248,21 @@ func parseReceipt(result json.RawMessage, hash common.Hash) *txmgr.Receipt {
 	if !hasStatus && len(receipt.PostState) == 0 {
 		return nil
 	}
-	return &txmgr.Receipt{Receipt: receipt, Failed: hasStatus && receipt.Status == types.ReceiptStatusFailed}
+	return &txmgr.Receipt{Receipt: receipt, Failed: hasStatus && receipt.Status == types.ReceiptStatusFailed, Fee: feeOf(receipt, result)}
+}
+
+// feeOf adds up what a transaction paid for gas, for blobs and, on an OP-stack chain, for its data on L1.
+func feeOf(receipt *types.Receipt, result json.RawMessage) *big.Int {
+	if receipt.EffectiveGasPrice == nil {
+		return nil
+	}
+	fee := costOf(receipt.GasUsed, receipt.EffectiveGasPrice)
+	fee.Add(fee, costOf(receipt.BlobGasUsed, receipt.BlobGasPrice))
+	var l1Fee hexutil.Big
+	if l1Fee.UnmarshalJSON(jsonrpc.Field(result, "l1Fee")) == nil {
+		fee.Add(fee, l1Fee.ToInt())
+	}
+	return fee
 }
 
 func (b backend) Receipts(ctx context.Context, hashes []common.Hash) ([]*txmgr.Receipt, error) {

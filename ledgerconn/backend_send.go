@@ -8,10 +8,8 @@ import (
 	"math/big"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
@@ -19,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
@@ -27,10 +26,15 @@ import (
 	"github.com/rpcrotor/rpcrotor/workerpool"
 )
 
+// readForSend is read for what a send waits on. That goes ahead of other reads, in the pool and under a rate limit.
+func readForSend[T any](ctx context.Context, c *chain, task func(context.Context) (T, error)) (T, error) {
+	return read(direct.Of(c.client).Urgently(ctx), c.sends(), task)
+}
+
 // Nonces reads both side by side. A read of one node's pool is never hedged, so it is started
 // again if it is much slower than the other, which by then has found an endpoint that answers.
 func (b backend) Nonces(ctx context.Context, account common.Address) (latest, pending uint64, err error) {
-	_, err = read(ctx, b.dispatcher, func(ctx context.Context) (struct{}, error) {
+	_, err = readForSend(ctx, b.chain, func(ctx context.Context) (struct{}, error) {
 		first, abandon := context.WithCancel(ctx)
 		defer abandon()
 		var pendingRead errgroup.Group
@@ -76,16 +80,41 @@ func (b backend) Pools(ctx context.Context, account common.Address) []txmgr.Pool
 }
 
 func (b backend) Balance(ctx context.Context, account common.Address) (*big.Int, error) {
-	return read(ctx, b.dispatcher, func(ctx context.Context) (*big.Int, error) { return b.client.BalanceAt(ctx, account, nil) })
+	return readForSend(ctx, b.chain, func(ctx context.Context) (*big.Int, error) { return b.client.BalanceAt(ctx, account, nil) })
+}
+
+func (b backend) Delegated(ctx context.Context, account common.Address) (bool, error) {
+	code, err := readForSend(ctx, b.chain, func(ctx context.Context) ([]byte, error) { return b.client.CodeAt(ctx, account, nil) })
+	_, delegated := types.ParseDelegation(code)
+	return delegated, err
+}
+
+// BlobFeeCap allows for the blob base fee to double, as far as MaxFee lets it.
+func (b backend) BlobFeeCap(ctx context.Context) (*big.Int, error) {
+	baseFee, err := readForSend(ctx, b.chain, b.client.BlobBaseFee)
+	if err != nil {
+		return nil, err
+	}
+	offer, err := fees.Market{BaseFee: baseFee, Tip: common.Big1, Ceiling: b.cfg.MaxFee.Big()}.Offer(fees.Offer{})
+	return offer.Cap, err
+}
+
+// RecentMarket relies on the room in an offer, which lasts for five full blocks of Ethereum.
+func (b backend) RecentMarket() (fees.Market, bool) {
+	return b.market.Peek(time.Now(), max(5*time.Second, 2*b.BlockTime()))
 }
 
 func (b backend) Market(ctx context.Context) (fees.Market, error) {
-	return read(ctx, b.dispatcher, func(ctx context.Context) (m fees.Market, err error) {
+	return b.market.Get(ctx, time.Now(), min(b.BlockTime()/2, 3*time.Second), b.readMarket)
+}
+
+func (b backend) readMarket(ctx context.Context) (fees.Market, error) {
+	return readForSend(ctx, b.chain, func(ctx context.Context) (m fees.Market, err error) {
 		m.Chain, err = b.client.ChainID(ctx)
 		if err != nil {
 			return m, err
 		}
-		m.MinTip, m.Ceiling = b.cfg.MinTip.big(), b.cfg.MaxFee.big()
+		m.MinTip, m.Ceiling = b.cfg.MinTip.Big(), b.cfg.MaxFee.Big()
 		if b.cfg.MinTip == 0 {
 			m.MinTip = fees.DefaultMinTip(m.Chain.Uint64())
 		}
@@ -96,67 +125,6 @@ func (b backend) Market(ctx context.Context) (fees.Market, error) {
 		}
 		return m, err
 	})
-}
-
-func (b backend) Estimate(ctx context.Context, from common.Address, content fees.Content) (uint64, error) {
-	gas, err := read(ctx, b.dispatcher, func(ctx context.Context) (uint64, error) {
-		return b.client.EstimateGas(ctx, ethereum.CallMsg{From: from, To: content.To, Value: content.Value, Data: content.Data})
-	})
-	if err != nil {
-		return 0, asVerdict(err)
-	}
-	return b.pad(ctx, gas), nil
-}
-
-func (b backend) EstimateAt(ctx context.Context, from common.Address, content fees.Content, block uint64) (uint64, error) {
-	message := struct {
-		From  common.Address  `json:"from"`
-		To    *common.Address `json:"to,omitzero"`
-		Value *hexutil.Big    `json:"value,omitzero"`
-		Data  hexutil.Bytes   `json:"data,omitempty"` // every node knows this name, and some ignore "input"
-	}{from, content.To, (*hexutil.Big)(content.Value), content.Data}
-	type estimate struct {
-		gas hexutil.Uint64
-		err error
-	}
-	estimates := askEach(ctx, b, func(ctx context.Context, endpoint string) (e estimate) {
-		e.err = b.askOne(ctx, endpoint, &e.gas, "eth_estimateGas", message, hexutil.Uint64(block))
-		if takesNoBlock(e.err) {
-			e.err = b.askOne(ctx, endpoint, &e.gas, "eth_estimateGas", message)
-		}
-		return e
-	})
-	var verdict, failure error
-	for _, e := range estimates {
-		if e.err == nil {
-			return b.pad(ctx, uint64(e.gas)), nil
-		}
-		failure = asVerdict(b.explain(e.err))
-		if is[*txmgr.Verdict](failure) && verdict == nil {
-			verdict = failure
-		}
-	}
-	return 0, cmp.Or(verdict, failure, provider.ErrUnavailable)
-}
-
-// takesNoBlock reports the error of a node whose eth_estimateGas has one parameter.
-func takesNoBlock(err error) bool {
-	const invalidParams = -32602
-	node, ok := errors.AsType[rpc.Error](err)
-	return ok && provider.ClassOf(err) == rotation.Answer && (node.ErrorCode() == invalidParams || strings.Contains(node.Error(), "too many arguments"))
-}
-
-// asVerdict marks the error of an estimate if it is a node's word on the transaction.
-func asVerdict(err error) error {
-	if !aboutTheCall(err) {
-		return err
-	}
-	words := txmgr.Brief(err)
-	certain := provider.ClassOf(err) == rotation.Answer
-	if certain {
-		words = err.Error() // with a revert's reason decoded
-	}
-	return &txmgr.Verdict{Err: err, Words: words, Certain: certain}
 }
 
 // aboutTheCall reports a reply that turns this call down, in known words or not.
@@ -188,32 +156,35 @@ func aboutTheSend(err error) bool {
 	return aboutTheCall(err)
 }
 
-// pad adds a margin to an estimate. It reads the block's limit only for gas that could come near one.
-func (b backend) pad(ctx context.Context, gas uint64) uint64 {
-	const belowAnyLimit = 500_000
-	if gas < belowAnyLimit {
-		return fees.Pad(gas, 0)
-	}
-	limit, _ := b.gasLimit.get(time.Minute, func() (uint64, error) {
-		return read(ctx, b.dispatcher, func(ctx context.Context) (uint64, error) {
-			var h header
-			err := b.client.CallContext(ctx, &h, "eth_getBlockByNumber", "latest", false)
-			return uint64(h.GasLimit), err
-		})
-	})
-	return fees.Pad(gas, limit)
-}
-
-func (b backend) Send(ctx context.Context, tx *types.Transaction, avoid []string) txmgr.Answer {
+func (b backend) Send(ctx context.Context, txs []*types.Transaction, route direct.Route) []txmgr.Answer {
+	route.Broadcast = route.Broadcast || b.cfg.Broadcast
 	began := false
-	endpoint, err := workerpool.Do(ctx, b.lane, func(ctx context.Context) (string, error) {
+	results, err := workerpool.Do(ctx, b.sendsLane, func(ctx context.Context) ([]direct.Sent, error) {
 		began = true
-		b.estimator.Sent(tx)
-		return b.endpoints().Send(ctx, tx, avoid)
+		for _, tx := range txs {
+			b.estimator.Sent(tx)
+		}
+		return b.endpoints().Send(ctx, txs, route), nil
 	})
 	if !began {
 		err = unsent(err)
 	}
+	if len(results) == 0 {
+		results = slices.Repeat([]direct.Sent{{Err: err}}, len(txs))
+	}
+	answers := make([]txmgr.Answer, len(txs))
+	for i, result := range results {
+		answers[i] = answerOf(result.Endpoint, result.Err)
+		if answers[i].Refusal == dialect.FeeTooLow {
+			b.market.Forget()
+		}
+	}
+	return answers
+}
+
+func (b backend) OtherWrites() uint64 { return b.endpoints().OtherWrites() }
+
+func answerOf(endpoint string, err error) txmgr.Answer {
 	answer := txmgr.Answer{Outcome: provider.OutcomeOf(err), Endpoint: endpoint, Err: err}
 	if err == nil {
 		return answer

@@ -22,7 +22,7 @@ import (
 // Config describes a Conn. In YAML, each key is a field's name in snake_case.
 // A zero field keeps its default.
 type Config struct {
-	Workers int // shared by all chains; 32, or 6 for each chain if that is more
+	Workers int // shared by all chains; 32, or 8 for each chain if that is more
 	Queue   int // requests that may wait in each lane; 1,024
 	Chains  map[string]ChainConfig
 }
@@ -61,6 +61,8 @@ type ChainConfig struct {
 	MinTip Price
 	// MaxFee is the most that a transaction may offer for a unit of gas; 5,000 gwei.
 	MaxFee Price
+	// Broadcast sends every transaction as Options.Broadcast does.
+	Broadcast bool
 	// Oracle replaces the estimate from fee history. MinTip and MaxFee still apply.
 	Oracle FeeOracle `yaml:"-"`
 }

@@ -8,9 +8,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/lru"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
+	"github.com/rpcrotor/rpcrotor/internal/batcher"
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
@@ -43,6 +49,7 @@ type managerHandle = txmgr.Handle
 
 // chain is what a chain's dispatchers share.
 type chain struct {
+	name    string
 	cfg     ChainConfig
 	client  *provider.Client
 	closing context.Context // ends when Close begins
@@ -51,17 +58,25 @@ type chain struct {
 
 	manager          *txmgr.Manager
 	transactionsLane *workerpool.Lane
+	sendsLane        *workerpool.Lane
 	estimator        *fees.Estimator
-	blockTime        recent
-	finalBlock       recent
-	gasLimit         recent
+	estimates        batcher.Batcher[*dialect.Message, estimate]
+	market           background.Shared[fees.Market]
+	blockTime        background.Shared[time.Duration]
+	finalBlock       background.Shared[uint64]
+	gasLimit         background.Shared[uint64]
+	// contracts holds when each address was last seen to have code.
+	contracts *lru.Cache[common.Address, time.Time]
 }
 
-// transactions is the dispatcher of the transaction manager. It has its own lane, so that a flood of reads delays no send.
+// sends is the dispatcher of sends, and of the reads that they wait for. It has its own lane, so that no flood of other reads delays them.
+func (c *chain) sends() dispatcher { return dispatcher{c, c.sendsLane} }
+
+// transactions is the dispatcher that finds out what became of transactions.
 func (c *chain) transactions() dispatcher { return dispatcher{c, c.transactionsLane} }
 
-// lanesPerChain counts those of the Ledger, the Contracts and the transaction manager.
-const lanesPerChain = 3
+// lanesPerChain counts those of the Ledger, the Contracts, sends and transactions.
+const lanesPerChain = 4
 
 // dispatcher runs a chain's requests in one lane.
 type dispatcher struct {
@@ -87,10 +102,11 @@ func Open(ctx context.Context, cfg Config) (*Conn, error) {
 		mu    sync.Mutex
 	)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Chains)) {
-		c := &chain{cfg: cfg.Chains[name].withDefaults(), closing: closing, transactionsLane: pool.Lane(name + "/transactions")}
+		c := &chain{name: name, cfg: cfg.Chains[name].withDefaults(), closing: closing}
+		c.transactionsLane, c.sendsLane = pool.Lane(name+"/transactions"), pool.Lane(name+"/sends")
 		ledger, contracts := pool.Lane(name+"/ledger"), pool.Lane(name+"/contracts")
 		dials.Go(func() error {
-			if err := c.dial(ctx, ledger, contracts, c.transactionsLane); err != nil {
+			if err := c.dial(ctx, ledger, contracts, c.transactionsLane, c.sendsLane); err != nil {
 				return wrap(fmt.Errorf("chain %s: %w", name, err))
 			}
 			mu.Lock()
@@ -123,6 +139,9 @@ func (c *chain) dial(ctx context.Context, lanes ...*workerpool.Lane) (err error)
 	})
 	c.watcher.chain = c
 	c.estimator = fees.NewEstimator(c.client)
+	c.estimates.Send, c.estimates.Linger = c.estimateTogether, estimateLinger
+	c.estimates.Sizes = func() (proven, worthTrying int) { return maxEstimates, maxEstimates }
+	c.contracts = lru.NewCache[common.Address, time.Time](maxKnownContracts)
 	c.manager = txmgr.New(backend{c.transactions()}, c.cfg.GapAfter)
 	return nil
 }
@@ -138,7 +157,7 @@ func (c *Conn) Chain(name string) (*Chain, error) {
 // Chains returns the names of the chains, in order.
 func (c *Conn) Chains() []string { return slices.Sorted(maps.Keys(c.chains)) }
 
-// Stats returns a snapshot of the pool. Each chain has three lanes, as in "base/ledger", "base/contracts" and "base/transactions".
+// Stats returns a snapshot of the pool. Each chain has four lanes, as in "base/ledger", "base/contracts", "base/sends" and "base/transactions".
 func (c *Conn) Stats() workerpool.Stats { return c.pool.Stats() }
 
 // Close ends the requests that are sleeping, and lets those in the pool finish

@@ -7,12 +7,16 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/accounts/abi"
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/abiarg"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/provider"
@@ -55,6 +59,10 @@ type CallOpts struct {
 	Block *big.Int
 	// Snapshot, if set, is the block that Read reads. Reads with no From, Value or Gas then share calls, and take no worker.
 	Snapshot *provider.Snapshot
+	// Overrides changes accounts for the length of a Read, to ask what it would return then.
+	Overrides map[common.Address]ethereum.OverrideAccount
+	// Options applies to transactions.
+	Options
 }
 
 // At returns the contract at an address.
@@ -100,18 +108,46 @@ func (c Contract) Read(ctx context.Context, result any, function string, args ..
 
 func (c Contract) run(ctx context.Context, msg ethereum.CallMsg) ([]byte, error) {
 	var caller ethereum.ContractCaller = c.d.client
+	block := rpc.BlockNumberOrHashWithNumber(rpc.LatestBlockNumber)
+	if c.opts.Block != nil {
+		block = rpc.BlockNumberOrHashWithNumber(rpc.BlockNumber(c.opts.Block.Int64()))
+	}
 	if snap := c.opts.Snapshot; snap != nil {
 		if id, _ := c.d.client.ChainID(ctx); id != nil && id.Uint64() != snap.ChainID() {
 			return nil, invalid("the Snapshot is of chain %d, and contract %s is on chain %d", snap.ChainID(), c.name, id)
 		}
-		caller = snap
+		caller, block = snap, rpc.BlockNumberOrHashWithHash(snap.Hash(), false)
 		// Hundreds of such reads share one request, so a worker for each would bound nothing.
-		if msg.From == (common.Address{}) && msg.Value == nil && msg.Gas == 0 {
+		if msg.From == (common.Address{}) && msg.Value == nil && msg.Gas == 0 && len(c.opts.Overrides) == 0 {
 			out, err := snap.CallContract(ctx, msg, c.opts.Block)
 			return out, c.d.explain(err)
 		}
 	}
-	return read(ctx, c.d, func(ctx context.Context) ([]byte, error) { return caller.CallContract(ctx, msg, c.opts.Block) })
+	return read(ctx, c.d, func(ctx context.Context) ([]byte, error) {
+		if len(c.opts.Overrides) == 0 {
+			return caller.CallContract(ctx, msg, c.opts.Block)
+		}
+		var out hexutil.Bytes
+		err := c.d.client.CallContext(ctx, &out, "eth_call", dialect.MessageOf(msg), block.String(), c.opts.Overrides)
+		return out, err
+	})
+}
+
+// Chain returns the name of the contract's chain in its Conn.
+func (c Contract) Chain() string {
+	if c.artifact == nil {
+		return ""
+	}
+	return c.d.name
+}
+
+// Tx returns a call of a function as a transaction, with its calldata in Data. It needs no network.
+func (c Contract) Tx(function string, args ...any) (Tx, error) {
+	_, call, err := c.call(function, args)
+	if err != nil {
+		return Tx{}, err
+	}
+	return Tx{To: c.address, Value: call.Value, Data: call.Data, Gas: call.Gas, Options: c.opts.Options}, nil
 }
 
 // Build returns an unsigned transaction that calls a function; see [Ledger.Build].
@@ -120,7 +156,7 @@ func (c Contract) Build(ctx context.Context, from common.Address, function strin
 	if err != nil {
 		return nil, err
 	}
-	return c.d.build(ctx, from, call)
+	return c.d.build(ctx, from, call, c.opts.Options)
 }
 
 // Send calls a function in a transaction; see [Ledger.Send]. A call that
@@ -130,7 +166,7 @@ func (c Contract) Send(ctx context.Context, from Account, function string, args 
 	if err != nil {
 		return nil, unsent(err)
 	}
-	return c.d.send(ctx, from, call)
+	return c.d.send(ctx, from, call, c.opts.Options)
 }
 
 // BuildDeploy returns an unsigned transaction that deploys the contract.
@@ -139,7 +175,7 @@ func (c Contract) BuildDeploy(ctx context.Context, from common.Address, args ...
 	if err != nil {
 		return nil, err
 	}
-	return c.d.build(ctx, from, creation)
+	return c.d.build(ctx, from, creation, c.opts.Options)
 }
 
 // Deploy deploys the contract; see [Ledger.Send]. Its address is the receipt's ContractAddress.
@@ -148,7 +184,7 @@ func (c Contract) Deploy(ctx context.Context, from Account, args ...any) (*Pendi
 	if err != nil {
 		return nil, unsent(err)
 	}
-	return c.d.send(ctx, from, creation)
+	return c.d.send(ctx, from, creation, c.opts.Options)
 }
 
 var errUnregistered = invalid("the Contract did not come from Register")
@@ -168,12 +204,20 @@ func (c Contract) creation(args []any) (fees.Content, error) {
 	return fees.Content{Value: c.opts.Value, Gas: c.opts.Gas, Data: append(code, packed...)}, nil
 }
 
-func (c Contract) call(function string, args []any) (method abi.Method, call fees.Content, err error) {
+// checkPlaced fails unless the contract is registered, and has an address.
+func (c Contract) checkPlaced() error {
 	if c.artifact == nil {
-		return method, call, errUnregistered
+		return errUnregistered
 	}
 	if c.address == (common.Address{}) {
-		return method, call, invalid("contract %s has no address: give it one with At", c.name)
+		return invalid("contract %s has no address: give it one with At", c.name)
+	}
+	return nil
+}
+
+func (c Contract) call(function string, args []any) (method abi.Method, call fees.Content, err error) {
+	if err := c.checkPlaced(); err != nil {
+		return method, call, err
 	}
 	if method, err = c.method(function, len(args)); err != nil {
 		return method, call, err
@@ -192,12 +236,22 @@ func (c Contract) transaction(ctx context.Context, function string, args []any) 
 	if err != nil || call.Gas != 0 {
 		return call, err
 	}
-	code, err := read(ctx, c.d, func(ctx context.Context) ([]byte, error) { return c.d.client.CodeAt(ctx, c.address, nil) })
-	if err == nil && len(code) == 0 {
-		err = invalid("there is no contract at %s", c.address)
+	if seenAt, ok := c.d.contracts.Get(c.address); ok && time.Since(seenAt) < knownContractAge {
+		return call, nil
 	}
-	return call, err
+	code, err := readForSend(ctx, c.d.chain, func(ctx context.Context) ([]byte, error) { return c.d.client.CodeAt(ctx, c.address, nil) })
+	if err != nil {
+		return call, err
+	}
+	if len(code) == 0 {
+		return call, invalid("there is no contract at %s", c.address)
+	}
+	c.d.contracts.Add(c.address, time.Now())
+	return call, nil
 }
+
+// So many addresses are taken to hold code for so long after it was seen, which saves each send a round trip.
+const maxKnownContracts, knownContractAge = 1024, 10 * time.Minute
 
 func (c Contract) method(function string, args int) (abi.Method, error) {
 	var named []abi.Method

@@ -47,14 +47,14 @@ func (l *Ledger) Build(ctx context.Context, from common.Address, tx Tx) (*types.
 	if err != nil {
 		return nil, err
 	}
-	return l.build(ctx, from, content)
+	return l.build(ctx, from, content, tx.Options)
 }
 
 // Send builds a transaction, signs it through the account's signer, and sends it once.
 //
 // The Pending is non-nil whenever the transaction may be mined: with a nil
 // error, and also with one whose outcome is Unknown. Wait on it then, and do
-// not send the payment again. Sends of one account leave one at a time, in nonce order.
+// not send the payment again. Sends of one account that overlap leave together, in nonce order.
 //
 // With a nil Pending you may send the payment again. If it was refused, and the endpoint
 // passed it on all the same, the next Send with the same To, Value and Data returns that
@@ -66,7 +66,7 @@ func (l *Ledger) Send(ctx context.Context, from Account, tx Tx) (*Pending, error
 	if err != nil {
 		return nil, unsent(err)
 	}
-	return l.send(ctx, from, content)
+	return l.send(ctx, from, content, tx.Options)
 }
 
 // SendSigned sends a signed transaction once. Its results are those of Send.
@@ -81,7 +81,7 @@ func (l *Ledger) Track(tx *types.Transaction) (*Pending, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Pending{l.chain, account, account.Track(tx), tx}, nil
+	return &Pending{chain: l.chain, account: account, payment: account.Track(tx), tx: tx}, nil
 }
 
 // Sent is what became of one transaction of SendAll.

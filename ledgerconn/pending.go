@@ -2,6 +2,7 @@ package ledgerconn
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
@@ -13,12 +14,21 @@ import (
 )
 
 // Pending is a transaction that may be mined. It is safe for concurrent use.
-// Nothing is ever sent again for it unless the caller asks.
+// Nothing is ever sent again for it unless the caller asks, or has set a Deadline.
 type Pending struct {
 	chain   *chain
 	account *txmgr.Account
 	payment *txmgr.Payment
 	tx      *types.Transaction
+	sign    txmgr.Signer // nil if the caller signed it
+}
+
+// signerOr returns the given signer or, if that is nil, the one that signed the transaction.
+func (p *Pending) signerOr(signer bind.SignerFn) txmgr.Signer {
+	if signer == nil && p.sign != nil {
+		return p.sign
+	}
+	return Account{Signer: signer}.signerFor(p.account)
 }
 
 // Tx returns the signed transaction.
@@ -47,20 +57,40 @@ func (p *Pending) Resend(ctx context.Context) error {
 
 // SpeedUp sends the same transaction with fees high enough to replace it.
 // Only one of the two can be mined, and Wait on either returns its receipt.
+// A nil signer, here and in Cancel, means that of the Account which sent it.
 func (p *Pending) SpeedUp(ctx context.Context, signer bind.SignerFn) (*Pending, error) {
-	sent, err := p.account.Replace(p.chain.withoutQuorum(ctx), p.tx.Nonce(), fees.ContentOf(p.tx), p.account.Signer(signer))
-	return p.chain.conclude(p.account, sent, err)
+	sign := p.signerOr(signer)
+	sent, err := p.account.Replace(p.chain.withoutQuorum(ctx), p.tx.Nonce(), fees.ContentOf(p.tx), sign)
+	return p.chain.conclude(p.account, sign, sent, err)
 }
 
 // Cancel races the transaction with an empty one to its own sender. Wait on
 // the result: it fails with [ErrReplaced] if the original won.
 func (p *Pending) Cancel(ctx context.Context, signer bind.SignerFn) (*Pending, error) {
-	return p.chain.cancel(ctx, p.account, p.tx.Nonce(), signer)
+	return p.chain.cancel(ctx, p.account, p.tx.Nonce(), p.signerOr(signer))
 }
 
-func (c *chain) cancel(ctx context.Context, account *txmgr.Account, nonce uint64, signer bind.SignerFn) (*Pending, error) {
-	sent, err := account.Cancel(c.withoutQuorum(ctx), nonce, account.Signer(signer))
-	return c.conclude(account, sent, err)
+// maxCancelTries bounds the cancellations that are made for one deadline.
+const maxCancelTries = 8
+
+// cancelAt cancels the transaction at its deadline, unless it is mined or the Conn is closed by then.
+func (p *Pending) cancelAt(deadline time.Time) {
+	c := p.chain
+	for time.Now().Before(deadline) {
+		// In steps, so that the goroutine of a transaction that has been mined does not stay until a far deadline.
+		_, err := c.sleep(c.closing, time.Now().Add(min(time.Until(deadline), maxSleep)), nil)
+		if err != nil || !p.account.Unmined(p.payment) {
+			return
+		}
+	}
+	s := schedule{attempts: maxCancelTries, step: time.Second, again: func(err error) bool { return !errors.Is(err, ErrInvalid) }}
+	// ErrInvalid says that it is mined. After any other failure it stays pending, as its Wait tells.
+	_, _ = retry(c.closing, c, s, func(ctx context.Context) (*Pending, error) { return p.Cancel(ctx, nil) })
+}
+
+func (c *chain) cancel(ctx context.Context, account *txmgr.Account, nonce uint64, sign txmgr.Signer) (*Pending, error) {
+	sent, err := account.Cancel(c.withoutQuorum(ctx), nonce, sign)
+	return c.conclude(account, sign, sent, err)
 }
 
 // Gap is a nonce that the chain is waiting for, and that no endpoint has a
@@ -76,13 +106,15 @@ type Gap struct {
 
 	chain   *chain
 	account *txmgr.Account
+	waiter  *Pending
 	foundAt time.Time
 }
 
-func (c *chain) newGap(account *txmgr.Account, found *txmgr.Gap) *Gap {
-	g := &Gap{Account: account.Address(), Nonce: found.Nonce, chain: c, account: account, foundAt: found.FoundAt}
+func (c *chain) newGap(waiter *Pending, found *txmgr.Gap) *Gap {
+	account := waiter.account
+	g := &Gap{Account: account.Address(), Nonce: found.Nonce, chain: c, account: account, waiter: waiter, foundAt: found.FoundAt}
 	for i, dropped := range found.Dropped {
-		p := &Pending{c, account, dropped.Payment, dropped.Tx}
+		p := &Pending{chain: c, account: account, payment: dropped.Payment, tx: dropped.Tx}
 		if i == 0 {
 			g.Dropped = p
 		} else {
@@ -100,14 +132,14 @@ func (g *Gap) Resend(ctx context.Context) error {
 	}
 	for _, p := range append([]*Pending{g.Dropped}, g.Later...) {
 		sent, err := g.account.SendSignedUnlessSentSince(g.chain.withoutQuorum(ctx), p.tx, g.foundAt)
-		if _, err := g.chain.conclude(g.account, sent, err); err != nil {
+		if _, err := g.chain.conclude(g.account, nil, sent, err); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Cancel fills the gap with an empty transaction.
+// Cancel fills the gap with an empty transaction. A nil signer means that of the transaction whose Wait found the gap.
 func (g *Gap) Cancel(ctx context.Context, signer bind.SignerFn) (*Pending, error) {
-	return g.chain.cancel(ctx, g.account, g.Nonce, signer)
+	return g.chain.cancel(ctx, g.account, g.Nonce, g.waiter.signerOr(signer))
 }

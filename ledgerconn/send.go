@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math/big"
 
-	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 
@@ -16,18 +15,13 @@ import (
 	"github.com/rpcrotor/rpcrotor/provider"
 )
 
-// Account is a sender. Its key stays with its signer.
-type Account struct {
-	Address common.Address
-	Signer  bind.SignerFn
-}
-
 // Tx is what a transaction does.
 type Tx struct {
 	To    common.Address // must not be the zero address, which is what a forgotten To would be
 	Value *big.Int       // in wei; nil means none
 	Data  []byte
 	Gas   uint64 // 0 means the estimate, plus a fifth for anything but a plain transfer
+	Options
 }
 
 // FeeOracle says what a unit of gas costs now: the next block's base fee, and
@@ -46,15 +40,28 @@ func (c *chain) withoutQuorum(ctx context.Context) context.Context {
 	return direct.Of(c.client).WithoutQuorum(ctx)
 }
 
-func (c *chain) build(ctx context.Context, from common.Address, content fees.Content) (*types.Transaction, error) {
-	tx, err := c.manager.Guest(from).Build(c.withoutQuorum(ctx), content)
+func (c *chain) build(ctx context.Context, from common.Address, content fees.Content, o Options) (*types.Transaction, error) {
+	content, options, err := o.apply(content)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	tx, err := c.manager.Guest(from).Build(c.withoutQuorum(ctx), content, options.Pricing)
 	return tx, wrap(err)
 }
 
-func (c *chain) send(ctx context.Context, from Account, content fees.Content) (*Pending, error) {
+func (c *chain) send(ctx context.Context, from Account, content fees.Content, o Options) (*Pending, error) {
+	content, options, err := o.apply(content)
+	if err != nil {
+		return nil, unsent(err)
+	}
 	account := c.manager.Own(from.Address)
-	sent, err := account.Send(c.withoutQuorum(ctx), content, account.Signer(from.Signer))
-	return c.conclude(account, sent, err)
+	sign := from.signerFor(account)
+	sent, err := account.Send(c.withoutQuorum(ctx), content, options, sign)
+	p, err := c.conclude(account, sign, sent, err)
+	if p != nil && !o.Deadline.IsZero() {
+		go p.cancelAt(o.Deadline)
+	}
+	return p, err
 }
 
 func (c *chain) sendSigned(ctx context.Context, tx *types.Transaction) (*Pending, error) {
@@ -63,7 +70,7 @@ func (c *chain) sendSigned(ctx context.Context, tx *types.Transaction) (*Pending
 		return nil, unsent(err)
 	}
 	sent, err := account.SendSigned(c.withoutQuorum(ctx), tx)
-	return c.conclude(account, sent, err)
+	return c.conclude(account, nil, sent, err)
 }
 
 // adopt returns a copy of a caller's transaction, and the account of its sender.
@@ -76,13 +83,13 @@ func (c *chain) adopt(given *types.Transaction) (*types.Transaction, *txmgr.Acco
 }
 
 // conclude turns what the manager made of a send into the results of Send.
-func (c *chain) conclude(account *txmgr.Account, sent txmgr.Sent, err error) (*Pending, error) {
+func (c *chain) conclude(account *txmgr.Account, sign txmgr.Signer, sent txmgr.Sent, err error) (*Pending, error) {
 	if err != nil {
 		return nil, unsent(err)
 	}
 	var p *Pending
 	if sent.MayBeMined() {
-		p = &Pending{c, account, sent.Payment, sent.Tx}
+		p = &Pending{chain: c, account: account, payment: sent.Payment, tx: sent.Tx, sign: sign}
 	}
 	if sent.Err == nil {
 		return p, nil

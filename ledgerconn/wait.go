@@ -7,7 +7,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 
@@ -24,6 +23,9 @@ type WaitOption func(*waiting)
 // Confirmations waits until the chain has n blocks from the receipt's on, that one included. The default is 1.
 func Confirmations(n uint64) WaitOption { return func(w *waiting) { w.confirmations = n } }
 
+// Finality waits until the receipt's block is final, which can take a quarter of an hour.
+func Finality() WaitOption { return func(w *waiting) { w.finality = true } }
+
 // RetryTimeout replaces the chain's RetryTimeout.
 func RetryTimeout(d time.Duration) WaitOption { return func(w *waiting) { w.step = d } }
 
@@ -35,6 +37,7 @@ type waiting struct {
 	dispatcher
 	schedule
 	confirmations uint64
+	finality      bool
 	hash          common.Hash
 	pending       *Pending // nil if only the hash is known
 	watch         watch
@@ -133,7 +136,7 @@ func (w *waiting) whyNoReceipt(progress txmgr.Progress) error {
 	switch {
 	case progress.Gap != nil:
 		e := newError(ErrGap, "transaction %s waits for nonce %d of %s, which no endpoint has a transaction for: resend, speed up or cancel that one", w.hash, progress.Gap.Nonce, from)
-		e.Gap = w.newGap(p.account, progress.Gap)
+		e.Gap = w.newGap(p, progress.Gap)
 		return e
 	case used.Result == txmgr.Displaced && progress.Final:
 		return newError(ErrReplaced, "transaction %s was replaced: %s, from elsewhere, used nonce %d of %s", w.hash, used.Hash, p.tx.Nonce(), from)
@@ -151,23 +154,13 @@ func (w *waiting) whyNoReceipt(progress txmgr.Progress) error {
 
 // confirm makes sure that the receipt's block is deep enough, and still on the chain after that.
 func (w *waiting) confirm(ctx context.Context, receipt *txmgr.Receipt) error {
-	if w.confirmations == 1 {
-		return nil
-	}
-	chain, block := backend{w.dispatcher}, receipt.BlockNumber.Uint64()
-	head, err := chain.Head(ctx)
-	if err != nil {
+	block := receipt.BlockNumber.Uint64()
+	lacking, err := txmgr.BlocksToConfirm(ctx, backend{w.dispatcher}, block, receipt.BlockHash, w.confirmations, w.finality)
+	if err != nil || lacking.Blocks == 0 {
 		return err
 	}
-	if head < block || head-block < w.confirmations-1 {
-		w.confirmedAt = block + min(w.confirmations-1, math.MaxInt64)
-		return errUnconfirmed
-	}
-	header, err := chain.Header(ctx, block)
-	if errors.Is(err, ethereum.NotFound) || err == nil && header.Hash != receipt.BlockHash {
-		return errUnconfirmed
-	}
-	return err
+	w.confirmedAt = lacking.Head + min(lacking.Blocks, math.MaxInt64)
+	return errUnconfirmed
 }
 
 // judge returns an error unless the receipt is of what the caller meant, and of a success.

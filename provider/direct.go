@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/rpc"
 
@@ -74,20 +73,21 @@ func (d directEndpoints) Ask(ctx context.Context, endpoint string, calls []rpc.B
 	storeResults(b, replies, calls)
 }
 
-func (d directEndpoints) Send(ctx context.Context, tx *types.Transaction, avoid []string) (string, error) {
-	raw, err := encodeTx(tx)
+func (d directEndpoints) Send(ctx context.Context, txs []*types.Transaction, route direct.Route) []direct.Sent {
+	b, err := d.pipeline.batchOfSends(txs)
 	if err != nil {
-		return "", err
+		return slices.Repeat([]direct.Sent{{Err: err}}, len(txs))
 	}
-	r, err := call.Encode(d.pipeline.dialect, "eth_sendRawTransaction", hexutil.Bytes(raw))
-	if err != nil {
-		return "", r.Refuse(err)
-	}
-	b := call.One(r)
-	b.Avoid = slices.Clone(avoid)
+	b.Route, b.Ordered = route, true
 	replies, _ := d.pipeline.dispatch(ctx, b)
-	return replies[0].Endpoint, replies[0].Err
+	sent := make([]direct.Sent, len(txs))
+	for i, reply := range replies {
+		sent[i] = direct.Sent{Endpoint: reply.Endpoint, Err: reply.Err}
+	}
+	return sent
 }
+
+func (d directEndpoints) OtherWrites() uint64 { return d.pipeline.otherWrites.Load() }
 
 func (d directEndpoints) Demote(endpoint, reason string) {
 	if n := d.pipeline.pool.Named(endpoint); n != nil {
@@ -104,3 +104,5 @@ func (d directEndpoints) FollowBlocks(ctx context.Context, yield func(number uin
 func (directEndpoints) WithoutQuorum(ctx context.Context) context.Context {
 	return read.WithoutQuorum(ctx)
 }
+
+func (directEndpoints) Urgently(ctx context.Context) context.Context { return read.Urgently(ctx) }

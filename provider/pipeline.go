@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/lru"
@@ -41,6 +42,8 @@ type pipeline struct {
 	flights  read.Flights
 	store    *read.Store
 	final    finalBlocks
+	// otherWrites counts the writes that did not come from the transaction manager.
+	otherWrites atomic.Uint64
 
 	reads  call.Handler // the outer chain, from its first stage
 	fetch  call.Handler // its stages below the cache
@@ -76,7 +79,7 @@ func newPipeline(family Family, urls string, opts []Option) (*pipeline, error) {
 
 	p.finder = &write.Finder{Pool: p.pool, Identity: p.identity, History: p.history, Dialect: d, Group: p.group}
 	outcomes := write.Outcomes{Finder: p.finder, History: p.history, Heads: p.heads}
-	p.writes = &write.Sender{Pool: p.pool, Identity: p.identity, Heads: p.heads, Filters: write.NewFilters(), Outcomes: outcomes}
+	p.writes = &write.Sender{Pool: p.pool, Identity: p.identity, Heads: p.heads, Group: p.group, Filters: write.NewFilters(), Outcomes: outcomes}
 
 	if err := p.pool.Open(urls, p.attach, p.health.Probe); err != nil {
 		p.group.Stop()
@@ -184,6 +187,9 @@ func (p *pipeline) dispatch(ctx context.Context, b call.Batch) ([]call.Reply, er
 	}
 	if _, quorum := read.QuorumOf(ctx); quorum && b.Any((*call.Request).IsRead) {
 		return b.Refuse(errors.New("WithQuorum: a batch that holds a write goes to one endpoint, so its reads can have no quorum"))
+	}
+	if !b.Ordered && b.Any((*call.Request).IsWrite) {
+		p.otherWrites.Add(1)
 	}
 	replies, err := p.writes.Send(ctx, b)
 	p.flights.Changed()

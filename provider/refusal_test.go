@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/direct"
@@ -91,9 +92,9 @@ func TestSingleEndpointsCanBeAddressed(t *testing.T) {
 			avoid []string
 			want  string
 		}{{nil, names[0]}, {names[:1], names[2]}, {[]string{names[0], names[2]}, names[1]}} {
-			used, err := endpoints.Send(t.Context(), payment(uint64(i)), step.avoid)
-			expect.OK(t, err)
-			expect.Equal(t, fmt.Sprint("the endpoint of a send that avoids ", step.avoid), used, step.want)
+			sent := endpoints.Send(t.Context(), []*types.Transaction{payment(uint64(i))}, direct.Route{Avoid: step.avoid})[0]
+			expect.OK(t, sent.Err)
+			expect.Equal(t, fmt.Sprint("the endpoint of a send that avoids ", step.avoid), sent.Endpoint, step.want)
 		}
 
 		w.Nodes[2].On(getBalance, fakenode.Body(http.StatusServiceUnavailable, ""))

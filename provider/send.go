@@ -9,6 +9,7 @@ import (
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -22,6 +23,37 @@ func (c *Client) SendTransaction(ctx context.Context, tx *types.Transaction) err
 	}
 	// The hash comes from the bytes: a Transaction that is decoded into again keeps its first.
 	return c.CallContext(ctx, nil, "eth_sendRawTransaction", hexutil.Bytes(raw))
+}
+
+// Broadcast sends the same signed bytes to every endpoint at once or, if there are private
+// relays, to every relay. Each gets them at most once, and each bills the call.
+//
+// It returns as soon as one has accepted the transaction, and the other sends go on until their
+// timeouts. If none accepts it, [OutcomeOf] is Unknown if any send's is, then Rejected, and then NotSent.
+func (c *Client) Broadcast(ctx context.Context, tx *types.Transaction) error {
+	b, err := c.pipeline.batchOfSends([]*types.Transaction{tx})
+	if err != nil {
+		return err
+	}
+	b.Route.Broadcast = true
+	replies, _ := c.pipeline.dispatch(ctx, b)
+	return replies[0].Err
+}
+
+func (p *pipeline) batchOfSends(txs []*types.Transaction) (call.Batch, error) {
+	b := call.Batch{Array: len(txs) > 1}
+	for _, tx := range txs {
+		raw, err := encodeTx(tx)
+		if err != nil {
+			return b, err
+		}
+		r, err := call.Encode(p.dialect, "eth_sendRawTransaction", hexutil.Bytes(raw))
+		if err != nil {
+			return b, r.Refuse(err)
+		}
+		b.Requests = append(b.Requests, r)
+	}
+	return b, nil
 }
 
 // SendTransactionSync is SendTransaction, and waits for the receipt. If a node

@@ -76,7 +76,7 @@ func (s *Snapshot) CallContract(ctx context.Context, msg ethereum.CallMsg, numbe
 	if msg.To != nil && reflect.DeepEqual(msg, ethereum.CallMsg{To: msg.To, Data: msg.Data}) {
 		packable = &call.Packable{Address: *msg.To, Input: slices.Clone(msg.Data)} // a pack can outlive its caller
 	}
-	err := s.read(ctx, number, packable, &result, "eth_call", messageArg(msg))
+	err := s.read(ctx, number, packable, &result, "eth_call", dialect.MessageOf(msg))
 	return result, err
 }
 

@@ -7,9 +7,9 @@ import (
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
-	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 )
 
@@ -20,38 +20,6 @@ var pending = big.NewInt(int64(rpc.PendingBlockNumber))
 
 func hashArg(block common.Hash) rpc.BlockNumberOrHash {
 	return rpc.BlockNumberOrHashWithHash(block, false)
-}
-
-type callArg struct {
-	From              common.Address               `json:"from"`
-	To                *common.Address              `json:"to"`
-	Input             hexutil.Bytes                `json:"input,omitempty"`
-	Value             *hexutil.Big                 `json:"value,omitzero"`
-	Gas               hexutil.Uint64               `json:"gas,omitzero"`
-	GasPrice          *hexutil.Big                 `json:"gasPrice,omitzero"`
-	GasFeeCap         *hexutil.Big                 `json:"maxFeePerGas,omitzero"`
-	GasTipCap         *hexutil.Big                 `json:"maxPriorityFeePerGas,omitzero"`
-	AccessList        types.AccessList             `json:"accessList,omitzero"`
-	BlobFeeCap        *hexutil.Big                 `json:"maxFeePerBlobGas,omitzero"`
-	BlobHashes        []common.Hash                `json:"blobVersionedHashes,omitzero"`
-	AuthorizationList []types.SetCodeAuthorization `json:"authorizationList,omitzero"`
-}
-
-func messageArg(m ethereum.CallMsg) *callArg {
-	return &callArg{
-		From:              m.From,
-		To:                m.To,
-		Input:             m.Data,
-		Value:             (*hexutil.Big)(m.Value),
-		Gas:               hexutil.Uint64(m.Gas),
-		GasPrice:          (*hexutil.Big)(m.GasPrice),
-		GasFeeCap:         (*hexutil.Big)(m.GasFeeCap),
-		GasTipCap:         (*hexutil.Big)(m.GasTipCap),
-		AccessList:        m.AccessList,
-		BlobFeeCap:        (*hexutil.Big)(m.BlobGasFeeCap),
-		BlobHashes:        m.BlobHashes,
-		AuthorizationList: m.AuthorizationList,
-	}
 }
 
 func readAmount(ctx context.Context, c *Client, method string, args ...any) (*big.Int, error) {
@@ -159,12 +127,12 @@ func (c *Client) PendingNonceAt(ctx context.Context, account common.Address) (ui
 
 // CallContract runs a message at a block, without a transaction; nil means the newest.
 func (c *Client) CallContract(ctx context.Context, msg ethereum.CallMsg, number *big.Int) ([]byte, error) {
-	return readBytes(ctx, c, "eth_call", messageArg(msg), call.BlockArg(number))
+	return readBytes(ctx, c, "eth_call", dialect.MessageOf(msg), call.BlockArg(number))
 }
 
 // CallContractAtHash is CallContract for a block hash.
 func (c *Client) CallContractAtHash(ctx context.Context, msg ethereum.CallMsg, block common.Hash) ([]byte, error) {
-	return readBytes(ctx, c, "eth_call", messageArg(msg), hashArg(block))
+	return readBytes(ctx, c, "eth_call", dialect.MessageOf(msg), hashArg(block))
 }
 
 // PendingCallContract is CallContract in the pending state.
@@ -174,17 +142,17 @@ func (c *Client) PendingCallContract(ctx context.Context, msg ethereum.CallMsg) 
 
 // EstimateGas returns the gas that a message needs.
 func (c *Client) EstimateGas(ctx context.Context, msg ethereum.CallMsg) (uint64, error) {
-	return readNumber(ctx, c, "eth_estimateGas", messageArg(msg))
+	return readNumber(ctx, c, "eth_estimateGas", dialect.MessageOf(msg))
 }
 
 // EstimateGasAtBlock is EstimateGas at a block.
 func (c *Client) EstimateGasAtBlock(ctx context.Context, msg ethereum.CallMsg, number *big.Int) (uint64, error) {
-	return readNumber(ctx, c, "eth_estimateGas", messageArg(msg), call.BlockArg(number))
+	return readNumber(ctx, c, "eth_estimateGas", dialect.MessageOf(msg), call.BlockArg(number))
 }
 
 // EstimateGasAtBlockHash is EstimateGas for a block hash.
 func (c *Client) EstimateGasAtBlockHash(ctx context.Context, msg ethereum.CallMsg, block common.Hash) (uint64, error) {
-	return readNumber(ctx, c, "eth_estimateGas", messageArg(msg), hashArg(block))
+	return readNumber(ctx, c, "eth_estimateGas", dialect.MessageOf(msg), hashArg(block))
 }
 
 // SuggestGasPrice returns a node's price for a legacy transaction.

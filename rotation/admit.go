@@ -138,11 +138,15 @@ func (c *run[E, T]) admit(found selection[E], now time.Time) decision[E] {
 // hedge, from the shared budget. If it cannot, it returns about how long to wait. The caller holds c.mu.
 func (c *run[E, T]) takeTokens(found selection[E], now time.Time, budgetReserve float64) time.Duration {
 	m := found.best
-	if found.rateLimited {
-		return min(max(m.interval(), time.Nanosecond), budgetPoll)
+	if found.rateLimited || !c.call.Urgent && m.reserved(now) {
+		wait := min(max(m.interval(), time.Nanosecond), budgetPoll)
+		if c.call.Urgent {
+			m.reservedUntil.Store(now.Add(2 * wait).UnixNano()) // by then this call has looked again
+		}
+		return wait
 	}
 	// A learnt rate may be wrong, so it gets only half of the call's time.
-	if c.call.Mode == Hedge && now.Sub(c.start) < c.deadline.Sub(now) {
+	if c.call.Mode == Hedge && !c.call.Urgent && now.Sub(c.start) < c.deadline.Sub(now) {
 		if wait := m.capacity.wait(now); wait > 0 {
 			return min(wait, budgetPoll)
 		}

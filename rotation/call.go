@@ -44,6 +44,8 @@ type Call[E comparable] struct {
 	Thorough bool
 	// FailFast is Config.FailFast for this call.
 	FailFast bool
+	// Urgent lets the call take the next turn under an endpoint's RateLimit, ahead of those that are waiting.
+	Urgent bool
 	// Rank, if set, is asked about each endpoint before each attempt. It must
 	// be quick, and safe for concurrent use.
 	Rank func(E) Rank

@@ -31,6 +31,9 @@ func (m *member[E]) atRateLimit(now time.Time) bool {
 	return true
 }
 
+// reserved reports that an urgent call is waiting for the endpoint's next turn.
+func (m *member[E]) reserved(now time.Time) bool { return now.UnixNano() < m.reservedUntil.Load() }
+
 // takeRate counts an attempt of so many calls against the rate limit, if that allows
 // one call now. Later attempts wait for the rest, up to a second's worth.
 func (m *member[E]) takeRate(now time.Time, calls int) bool {

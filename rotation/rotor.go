@@ -78,7 +78,9 @@ type member[E comparable] struct {
 	capacity capacity
 
 	attempts, failures, limited atomic.Uint64
-	probedAtCall                atomic.Uint64 // Rotor.calls at its last trial
+	// reservedUntil is the time, in Unix nanoseconds, until which its RateLimit gives turns to urgent calls only.
+	reservedUntil atomic.Int64
+	probedAtCall  atomic.Uint64 // Rotor.calls at its last trial
 
 	// Guarded by Rotor.mu.
 	checks   [maxStrikes]time.Duration // the latest round trips of checks, newest first

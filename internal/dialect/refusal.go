@@ -11,14 +11,16 @@ const (
 	ReplacementUnderpriced         // the pool holds another transaction with the nonce, and wants more to replace it
 	FeeTooLow
 	NoFunds
-	PoolFull
+	PoolFull   // the pool, or the account's share of it, has no room
+	NonceEarly // the node takes no transaction before those with lower nonces
 )
 
 var (
 	replacementUnderpriced = words(`replacement`, `same nonce.{0,80}(fee|price)`, `(fee|price).{0,80}same nonce`)
 	nonceInPool            = words(`same nonce`, `had higher priority`)
 	nonceUsed              = words(`nonce (is |was )?too (low|small)`, `nonce .{0,30}(already|been used)`, `old nonce`)
-	poolFull               = words(`(tx ?|mem ?)?pool is full`, `account limit exceeded`, `in flight transaction limit`)
+	poolFull               = words(`(tx ?|mem ?)?pool is full`, `account limit exceeded`, `in flight transaction limit`, `gapped nonce tx from delegated`, `exceed(s|ed) (its )?capacity`)
+	nonceEarly             = words(`nonce (is |was )?too high`, `nonce gap`)
 	noFunds                = words(`insufficient (funds|balance)`, `enough funds`, `upfront (gas )?cost`, `reserve balance`)
 	feeTooLow              = words(`under ?priced`, `(fee|gas price|tip)\b.{0,40}(too low|less than|below)`)
 )
@@ -34,6 +36,8 @@ func RefusalOf(message string) Refusal {
 		return NonceUsed
 	case poolFull.MatchString(text):
 		return PoolFull
+	case nonceEarly.MatchString(text):
+		return NonceEarly
 	case noFunds.MatchString(text):
 		return NoFunds
 	case feeTooLow.MatchString(text):

@@ -21,8 +21,11 @@ type Endpoints interface {
 	// Ask makes one attempt at reads on one endpoint, and sets the result or error
 	// of each. They travel in one request, so behind a load balancer one node answers all.
 	Ask(ctx context.Context, endpoint string, calls []rpc.BatchElem)
-	// Send is SendTransaction. It prefers an endpoint that is not in avoid, and returns the one that it used.
-	Send(ctx context.Context, tx *types.Transaction, avoid []string) (endpoint string, err error)
+	// Send is SendTransaction for one account's transactions, in the order of their nonces. It sends each
+	// at most once to an endpoint, in as few requests as that takes. Those behind a request that failed are not sent.
+	Send(ctx context.Context, txs []*types.Transaction, route Route) []Sent
+	// OtherWrites counts the writes that the client has made other than through Send.
+	OtherWrites() uint64
 	// Demote keeps writes away from an endpoint for a while, if another can take them.
 	Demote(endpoint, reason string)
 	// WatchOutage has one function told whether there is an outage: now, and at each change. It must be quick.
@@ -31,6 +34,24 @@ type Endpoints interface {
 	FollowBlocks(ctx context.Context, yield func(number uint64, txs []common.Hash) bool) error
 	// WithoutQuorum undoes provider.WithQuorum.
 	WithoutQuorum(context.Context) context.Context
+	// Urgently marks the reads that a send waits for. They go ahead of others that wait for a rate limit.
+	Urgently(context.Context) context.Context
+}
+
+// Route says where a write goes. The zero value is the best relay or, if there is none, the best endpoint.
+type Route struct {
+	// Avoid names the endpoints that get it only if no other can take it.
+	Avoid []string
+	// Public passes over the relays. Private refuses the write if there is no relay.
+	Public, Private bool
+	// Broadcast sends it to all that the route allows, at once.
+	Broadcast bool
+}
+
+// Sent is the result of one transaction's send. Endpoint is empty if it reached none.
+type Sent struct {
+	Endpoint string
+	Err      error
 }
 
 // Handle is embedded in provider.Client. It has no exported method, so it adds nothing to that type's API.

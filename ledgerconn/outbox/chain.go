@@ -25,15 +25,22 @@ type chain struct {
 	manager  *txmgr.Manager
 	store    store.Store
 	pace     *rate.Limiter
+	maxBatch int // a tenth of a second's worth at that pace, or 0
 	guests   *semaphore.Weighted
+	pools    pools
 	savedID  atomic.Uint64 // the chain id in the file, once that has been read
 }
 
 func newChain(name string, c *ledgerconn.Chain, s store.Store, sendsPerSecond float64) *chain {
-	return &chain{
+	made := &chain{
 		name: name, provider: c.Provider, manager: txmgr.Of(c), store: s,
-		pace: rate.NewLimiter(rate.Limit(sendsPerSecond), 1), guests: semaphore.NewWeighted(maxGuests),
+		pace: rate.NewLimiter(rate.Inf, 1), guests: semaphore.NewWeighted(maxGuests),
 	}
+	if sendsPerSecond > 0 {
+		made.maxBatch = int(min(max(sendsPerSecond/10, 1), txmgr.MaxInFlight))
+		made.pace = rate.NewLimiter(rate.Limit(sendsPerSecond), made.maxBatch)
+	}
+	return made
 }
 
 // ready fails while the chain is out of reach. It also keeps what was meant

@@ -2,8 +2,14 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
@@ -22,7 +28,7 @@ func (o *Outbox) Cancel(key string) error {
 
 // Retry queues again an entry that provably was not paid: one that is Final, and
 // Rejected, Replaced, Expired or Reverted. It goes ahead of later entries, and has
-// no Expiry. Retry does nothing to a queued entry, and refuses any that may have been paid.
+// no Expiry or Deadline. Retry does nothing to a queued entry, and refuses any that may have been paid.
 func (o *Outbox) Retry(key string) error {
 	return o.command(key, func(ctx context.Context, q *txmgr.Queue) error { return q.Retry(ctx, key) })
 }
@@ -35,18 +41,60 @@ func (o *Outbox) Resolve(key string, paid bool) error {
 	return o.command(key, func(ctx context.Context, q *txmgr.Queue) error { return q.Resolve(ctx, key, paid) })
 }
 
+// SpeedUp replaces the transaction of an entry that is in doubt or pending, and those ahead of it, whatever the
+// Raise policy. The new ones are priced as Urgent, at least a quarter higher, and at most at the chain's MaxFee.
+// It returns once that is decided. If it then cannot be done, the entry's Reason says why.
+func (o *Outbox) SpeedUp(key string) error {
+	return o.command(key, func(ctx context.Context, q *txmgr.Queue) error { return q.SpeedUp(ctx, key) })
+}
+
+// Pause keeps the queued entries of the accounts on a chain from being sent, until Resume, and across restarts. Without
+// accounts it applies to all of the Config's. Entries that have been sent are seen to their end, and Submit still works.
+func (o *Outbox) Pause(chain string, accounts ...common.Address) error {
+	return o.setPaused(chain, accounts, true)
+}
+
+// Resume undoes Pause.
+func (o *Outbox) Resume(chain string, accounts ...common.Address) error {
+	return o.setPaused(chain, accounts, false)
+}
+
+func (o *Outbox) setPaused(chain string, accounts []common.Address, paused bool) error {
+	if o.chains[chain] == nil {
+		return fmt.Errorf("outbox: the Conn has no chain %.40q", chain)
+	}
+	if len(accounts) == 0 {
+		accounts = slices.SortedFunc(maps.Keys(o.signers), common.Address.Cmp)
+	}
+	ctx := context.Background()
+	for _, account := range accounts {
+		err := o.withQueue(ctx, store.Account{Chain: chain, From: account}, func(q *txmgr.Queue) error { return q.SetPaused(ctx, paused) })
+		if err != nil {
+			return fmt.Errorf("outbox: account %s: %w", account, err)
+		}
+	}
+	return nil
+}
+
+// maxChases bounds the times that a command follows an entry which moves to another account of its pool.
+const maxChases = 4
+
 // command runs f with the queue of the entry's account.
 func (o *Outbox) command(key string, f func(context.Context, *txmgr.Queue) error) error {
 	ctx := context.Background()
-	e, err := o.store.Get(ctx, key)
-	if err == nil && o.chains[e.Chain] == nil {
-		err = fmt.Errorf("the Conn has no chain %q", e.Chain)
+	for chases := 0; ; chases++ {
+		e, err := o.store.Get(ctx, key)
+		if err == nil && o.chains[e.Chain] == nil {
+			err = fmt.Errorf("the Conn has no chain %q", e.Chain)
+		}
+		if err == nil {
+			err = o.withQueue(ctx, e.Account, func(q *txmgr.Queue) error { return f(ctx, q) })
+		}
+		moved := e.Pool != "" && (errors.Is(err, ErrUnknownKey) || errors.Is(err, txmgr.ErrConflict))
+		if err == nil {
+			return nil
+		} else if !moved || chases == maxChases {
+			return o.explain(key, err)
+		}
 	}
-	if err == nil {
-		err = o.withQueue(ctx, e.Account, func(q *txmgr.Queue) error { return f(ctx, q) })
-	}
-	if err != nil {
-		return o.explain(key, err)
-	}
-	return nil
 }

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/rs/zerolog"
 
+	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
 )
 
@@ -16,15 +19,17 @@ import (
 type Config struct {
 	// Accounts are those that intents can be from.
 	Accounts []ledgerconn.Account
-	Resend   ResendPolicy
-	Raise    RaisePolicy
+	// Pools gives names to groups of those accounts, any of which may pay an intent that names the group.
+	Pools  map[string][]common.Address
+	Resend ResendPolicy
+	Raise  RaisePolicy
 
-	// Keep is how long a key is remembered after its entry is final; 30 days.
+	// Keep is how long a key is remembered after its entry is final, and how far back the feed goes; 30 days.
 	// After that, the same key is a new payment.
 	Keep time.Duration
 	// MaxQueued bounds the entries that are Queued on one chain; 1,000,000.
 	MaxQueued int
-	// Rate is the most sends a second on one chain; 20.
+	// Rate is the most sends a second on one chain. The default is no limit.
 	Rate float64
 	// Logger gets outages, and entries that are stuck or have failed.
 	Logger zerolog.Logger
@@ -41,8 +46,8 @@ func ResendSameBytes(Entry) bool { return true }
 // NeverResend leaves the entry in doubt, and its account's queue waiting, until [Outbox.Resend].
 func NeverResend(Entry) bool { return false }
 
-// RaisePolicy is asked whether an entry that is its account's next to be mined
-// may be replaced by one with a higher fee, up to the chain's MaxFee.
+// RaisePolicy is asked whether an entry may be replaced by one with a higher fee, up to the chain's MaxFee. It is
+// asked about the account's next to be mined and, once that is raised, about those behind it that offer no more.
 type RaisePolicy func(Entry) bool
 
 // NeverRaise never lets it.
@@ -63,10 +68,20 @@ func (c Config) withDefaults() (Config, error) {
 		return c, errors.New("the settings Keep, MaxQueued and Rate must be finite, and not negative")
 	}
 	for _, a := range c.Accounts {
-		if a.Signer == nil {
+		if a.Signer == nil && a.Sign == nil {
 			return c, fmt.Errorf("the account %s has no signer", a.Address)
 		}
 	}
-	c.Keep, c.MaxQueued, c.Rate = cmp.Or(c.Keep, 30*24*time.Hour), cmp.Or(c.MaxQueued, 1_000_000), cmp.Or(c.Rate, 20)
+	for name, members := range c.Pools {
+		if name == "" || text.Clean(name, maxKey) != name || len(members) == 0 {
+			return c, fmt.Errorf("the pool %.40q needs a printable name, and an account or more", name)
+		}
+		for i, member := range members {
+			if !slices.ContainsFunc(c.Accounts, func(a ledgerconn.Account) bool { return a.Address == member }) || slices.Index(members, member) < i {
+				return c, fmt.Errorf("the pool %q names %s twice, or that is not among the Accounts", name, member)
+			}
+		}
+	}
+	c.Keep, c.MaxQueued = cmp.Or(c.Keep, 30*24*time.Hour), cmp.Or(c.MaxQueued, 1_000_000)
 	return c, nil
 }

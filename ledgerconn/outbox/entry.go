@@ -1,7 +1,6 @@
 package outbox
 
 import (
-	"bytes"
 	"cmp"
 	"math/big"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
@@ -18,17 +18,26 @@ import (
 type Intent struct {
 	Chain    string // its name in the Conn
 	From, To common.Address
-	Value    *big.Int // in wei; nil means none
-	Data     []byte
+	// Pool, in place of From, names one of the Config's Pools. An Entry's From is then the account that has it.
+	Pool  string
+	Value *big.Int // in wei; nil means none
+	Data  []byte
 	// Gas, if 0, is estimated, and an intent with Data is refused unless there is a contract at To.
 	Gas uint64
 	// Expiry, if set, drops it if it has not been sent by then. It is not part
 	// of the content that a key stands for: the first that was given holds.
 	Expiry time.Time
+	// Of the Options, only Authorizations and the blobs of Sidecar are part of that content.
+	ledgerconn.Options
 }
 
-func (i Intent) sameContent(o Intent) bool {
-	return i.Chain == o.Chain && i.From == o.From && i.To == o.To && i.Value.Cmp(o.Value) == 0 && bytes.Equal(i.Data, o.Data) && i.Gas == o.Gas
+// Call returns the intent to call a function of a contract, with the Value, Gas and Options that the contract was given. Set its From or its Pool.
+func Call(contract ledgerconn.Contract, function string, args ...any) (Intent, error) {
+	tx, err := contract.Tx(function, args...)
+	if err != nil {
+		return Intent{}, err
+	}
+	return Intent{Chain: contract.Chain(), To: tx.To, Value: tx.Value, Data: tx.Data, Gas: tx.Gas, Options: tx.Options}, nil
 }
 
 // State is where an entry stands.
@@ -52,7 +61,7 @@ const (
 	Reverted State = "reverted" // it was mined, and failed
 	Rejected State = "rejected" // it would fail, or it was cancelled, before anything was sent
 	Replaced State = "replaced" // another transaction used its nonce, in a final block
-	Expired  State = "expired"  // its time passed before any node took it
+	Expired  State = "expired"  // its Expiry passed before any node took it, or its Deadline before it was mined
 )
 
 // Ended reports a state that only a reorg or a Retry can change.
@@ -73,6 +82,10 @@ type Entry struct {
 	Hash      common.Hash
 	Block     uint64
 	BlockHash common.Hash
+	// Receipt, which holds its logs, is set if it is Mined or Reverted, unless no endpoint has that any more.
+	Receipt *types.Receipt
+	// Fee is what it cost beside its value in wei, blobs and an L1 fee included, or what cancelling it did. It is nil without a receipt.
+	Fee *big.Int
 	// Final says that nothing on the chain can change it any more.
 	Final bool
 
@@ -89,6 +102,13 @@ func entryOf(saved store.Entry) Entry {
 		Chain: saved.Chain, From: saved.From, To: *c.To,
 		Value: new(big.Int).Set(c.Value), Data: slices.Clone(c.Data), Gas: c.Gas, Expiry: saved.Expiry,
 		SubmittedAt: saved.SubmittedAt, SignedAt: saved.SignedAt, SentAt: saved.SentAt, Sends: saved.Sends,
+	}
+	e.Pool, e.Options = saved.Pool, ledgerconn.Options(txmgr.UserOptionsOf(&saved.Payment))
+	if r := saved.Receipt; r != nil {
+		e.Fee = r.Fee
+		if e.State == Mined || e.State == Reverted {
+			e.Receipt = r.Receipt
+		}
 	}
 	for _, v := range saved.Variants {
 		if !v.Empty {

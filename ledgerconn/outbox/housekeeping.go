@@ -15,7 +15,7 @@ const (
 	maxExpiring = 512
 )
 
-// keepHouse does what needs no network: it expires entries, forgets old keys, and logs
+// keepHouse does what needs no network: it expires entries, moves those of pools, forgets old keys, and logs
 // what holds a chain or an account up. What fails is tried again the next time.
 func (o *Outbox) keepHouse() {
 	ctx := o.stopping
@@ -23,6 +23,7 @@ func (o *Outbox) keepHouse() {
 	for {
 		start := time.Now()
 		o.expire(ctx)
+		o.rebalance(ctx)
 		// Overdue entries that cannot be expired yet are read again each time, which must not take over the process.
 		pause := max(housekeepingEvery, 10*time.Since(start))
 		for deleted := 1; deleted > 0; {

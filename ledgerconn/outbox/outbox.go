@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
-	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
 	"github.com/ethereum/go-ethereum/common"
 
-	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
@@ -26,6 +23,7 @@ var (
 	ErrDiskFull   = boltfile.ErrDiskFull
 	ErrFull       = store.ErrFull
 	ErrUnknownKey = store.ErrUnknownKey
+	ErrCursor     = store.ErrCursor
 	ErrClosed     = errors.New("the outbox is closed")
 )
 
@@ -37,7 +35,7 @@ var (
 type Outbox struct {
 	cfg     Config
 	store   store.Store
-	signers map[common.Address]bind.SignerFn
+	signers map[common.Address]ledgerconn.Account
 	chains  map[string]*chain
 	// inherited is the sequence of the last entry that the file had when it was opened.
 	inherited uint64
@@ -66,11 +64,11 @@ func Open(path string, conn *ledgerconn.Conn, cfg Config) (*Outbox, error) {
 		return nil, fmt.Errorf("outbox %s: %w", path, err)
 	}
 	o := &Outbox{
-		cfg: cfg, store: file, signers: map[common.Address]bind.SignerFn{}, chains: map[string]*chain{},
+		cfg: cfg, store: file, signers: map[common.Address]ledgerconn.Account{}, chains: map[string]*chain{},
 		senders: map[store.Account]*sender{}, waiters: map[string][]chan struct{}{},
 	}
 	for _, a := range cfg.Accounts {
-		o.signers[a.Address] = a.Signer
+		o.signers[a.Address] = a
 	}
 	for _, name := range conn.Chains() {
 		c, _ := conn.Chain(name)
@@ -145,47 +143,6 @@ func (o *Outbox) Get(key string) (Entry, error) {
 		return Entry{}, o.explain(key, err)
 	}
 	return entryOf(saved), nil
-}
-
-// Wait returns the entry once it has ended; its State says how. If ctx ends
-// first, it returns the entry as it stands, with the context's error.
-func (o *Outbox) Wait(ctx context.Context, key string) (Entry, error) {
-	changed := make(chan struct{}, 1)
-	o.waitersMu.Lock()
-	o.waiters[key] = append(o.waiters[key], changed)
-	o.waitersMu.Unlock()
-	defer func() {
-		o.waitersMu.Lock()
-		defer o.waitersMu.Unlock()
-		o.waiters[key] = slices.DeleteFunc(o.waiters[key], func(c chan struct{}) bool { return c == changed })
-		if len(o.waiters[key]) == 0 {
-			delete(o.waiters, key)
-		}
-	}()
-	for {
-		e, err := o.Get(key)
-		switch {
-		case err != nil || e.State.Ended():
-			return e, err
-		case ctx.Err() != nil:
-			return e, ctx.Err()
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		case <-o.stopping.Done():
-			return e, o.explain(key, ErrClosed)
-		}
-	}
-}
-
-// notify wakes those who wait for an entry.
-func (o *Outbox) notify(key string) {
-	o.waitersMu.Lock()
-	defer o.waitersMu.Unlock()
-	for _, changed := range o.waiters[key] {
-		background.Wake(changed)
-	}
 }
 
 func (o *Outbox) explain(key string, err error) error {

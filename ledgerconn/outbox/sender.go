@@ -61,18 +61,19 @@ func (o *Outbox) newSender(ctx context.Context, id store.Account) (*sender, erro
 		return nil, err
 	}
 	c := o.chains[id.Chain]
-	s := &sender{box: o, chain: c, id: id, account: c.manager.Own(id.From), lease: lease, guest: o.signers[id.From] == nil}
+	signer, signable := o.signers[id.From]
+	s := &sender{box: o, chain: c, id: id, account: c.manager.Own(id.From), lease: lease, guest: !signable}
 	asEntry := func(p txmgr.Payment) Entry { return entryOf(store.Entry{Account: id, Payment: p}) }
 	cfg := txmgr.QueueConfig{
 		Journal: &journal{Journal: lease, box: o, chain: id.Chain, logged: map[string]string{}}, Inherited: o.inherited,
 		Resend: func(p txmgr.Payment) bool { return o.cfg.Resend(asEntry(p)) },
 		Raise:  func(p txmgr.Payment) bool { return o.cfg.Raise(asEntry(p)) },
-		Ready:  c.ready, Pace: c.pace.Wait, Abort: o.aborted,
+		Ready:  c.ready, Pace: c.pace.Wait, MaxBatch: c.maxBatch, Siblings: s.siblings, Abort: o.aborted,
 	}
 	if s.guest {
 		cfg.Rounds = c.guests
 	} else {
-		cfg.Signer = s.account.Signer(o.signers[id.From])
+		cfg.Signer = s.account.Signer(txmgr.UserAccount(signer))
 	}
 	s.queue, err = s.account.Attach(ctx, cfg)
 	if err != nil {
@@ -80,6 +81,13 @@ func (o *Outbox) newSender(ctx context.Context, id store.Account) (*sender, erro
 		return nil, err
 	}
 	return s, nil
+}
+
+// release ends a use of a sender that is no guest, and to which nothing has been added.
+func (s *sender) release() {
+	s.box.sendersMu.Lock()
+	defer s.box.sendersMu.Unlock()
+	s.users--
 }
 
 // wake ends a use of the sender, and starts its goroutine if that is not running.
@@ -148,5 +156,6 @@ func (j *journal) Save(ctx context.Context, record txmgr.Record, entries []txmgr
 		}
 		j.box.notify(p.Key)
 	}
+	j.box.notify(anyKey)
 	return nil
 }

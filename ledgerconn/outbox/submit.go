@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/ethereum/go-ethereum/crypto/kzg4844"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/text"
@@ -56,17 +58,34 @@ func (o *Outbox) check(key string, i Intent, given *types.Transaction) error {
 		return fmt.Errorf("a key must be printable text of 1 to %d bytes, with no space at its ends or doubled", maxKey)
 	case o.chains[i.Chain] == nil:
 		return fmt.Errorf("the Conn has no chain %.40q", i.Chain)
-	case len(i.Data) > maxSize || given != nil && given.Size() > maxSize:
+	case len(i.Data)+blobBytes(i.Sidecar) > maxSize || given != nil && given.Size() > maxSize:
 		return fmt.Errorf("it is over the limit of %d MiB", maxSize>>20)
 	case i.Value.Sign() < 0 || i.Value.BitLen() > 256:
 		return errors.New("its value is negative or too large")
 	case given != nil:
-	case !signable:
+	case i.Pool != "" && i.From != (common.Address{}):
+		return errors.New("it has both a From and a Pool")
+	case i.Pool != "" && o.cfg.Pools[i.Pool] == nil:
+		return fmt.Errorf("the Config has no pool %.40q", i.Pool)
+	case i.Pool == "" && i.From == (common.Address{}):
+		return errors.New("it needs a From or a Pool")
+	case i.Pool == "" && !signable:
 		return fmt.Errorf("%s is not among the Config's Accounts", i.From)
 	case i.To == (common.Address{}):
 		return errors.New("its To is the zero address")
+	case slices.ContainsFunc(append([]common.Address{i.From}, o.cfg.Pools[i.Pool]...), func(sender common.Address) bool {
+		return fees.Content{Authorizations: i.Authorizations}.AuthorizationBy(sender) != nil
+	}):
+		return errors.New("it has an authorization by its own sender, which is bound to a nonce: send that with Ledger.Send")
 	}
 	return nil
+}
+
+func blobBytes(sidecar *types.BlobTxSidecar) int {
+	if sidecar == nil {
+		return 0
+	}
+	return len(sidecar.Blobs) * len(kzg4844.Blob{})
 }
 
 func (o *Outbox) submit(key string, i Intent, given *types.Transaction) (Entry, error) {
@@ -74,23 +93,37 @@ func (o *Outbox) submit(key string, i Intent, given *types.Transaction) (Entry, 
 	if err := o.check(key, i, given); err != nil {
 		return Entry{}, o.explain(key, err)
 	}
+	content, options, err := txmgr.UserOptions(i.Options).Apply(fees.Content{To: &i.To, Value: i.Value, Data: i.Data, Gas: i.Gas})
+	if err != nil {
+		return Entry{}, o.explain(key, err)
+	}
+	if i.Pool != "" {
+		i.From, _ = o.chains[i.Chain].pools.choose(i.Pool, o.cfg.Pools[i.Pool])
+	}
 	ctx := context.Background()
 	entry := store.Entry{
 		Chain: i.Chain, From: i.From,
-		Key: key, Content: fees.Content{To: &i.To, Value: i.Value, Data: i.Data, Gas: i.Gas}, Given: given, Expiry: i.Expiry,
+		Key: key, Content: content, Options: options, Pool: i.Pool, Given: given, Expiry: i.Expiry,
 		State: txmgr.Queued, SubmittedAt: time.Now(),
 	}
 	var saved store.Entry
-	err := o.withQueue(ctx, entry.Account, func(*txmgr.Queue) (err error) {
+	err = o.withQueue(ctx, entry.Account, func(*txmgr.Queue) (err error) {
 		saved, err = o.store.Insert(ctx, entry, o.cfg.MaxQueued)
 		return err
 	})
 	if err != nil {
 		return Entry{}, o.explain(key, err)
 	}
-	e := entryOf(saved)
-	if !e.sameContent(i) || (saved.Given == nil) != (given == nil) || given != nil && given.Hash() != saved.Given.Hash() {
-		return Entry{}, o.explain(key, &ConflictError{e})
+	o.notify(anyKey)
+	if !sameContent(saved, entry) {
+		return Entry{}, o.explain(key, &ConflictError{entryOf(saved)})
 	}
-	return e, nil
+	return entryOf(saved), nil
+}
+
+// sameContent reports whether two submissions under one key are for the same payment.
+func sameContent(a, b store.Entry) bool {
+	sameSender := a.Pool == b.Pool && (a.Pool != "" || a.From == b.From)
+	sameGiven := (a.Given == nil) == (b.Given == nil) && (a.Given == nil || a.Given.Hash() == b.Given.Hash())
+	return a.Chain == b.Chain && sameSender && sameGiven && a.Content.SameEffect(b.Content) && a.Content.Gas == b.Content.Gas
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ethereum/go-ethereum/core"
+	"github.com/ethereum/go-ethereum/core/txpool"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/eth"
 	"github.com/ethereum/go-ethereum/eth/ethconfig"
@@ -63,6 +64,15 @@ func (n *gethNode) pooled() (txs []*types.Transaction) {
 	}
 	for _, list := range queued {
 		txs = append(txs, list...)
+	}
+	// Content leaves out blob transactions.
+	withBlobs, _ := n.eth.TxPool().Pending(txpool.PendingFilter{BlobTxs: true, BlobVersion: types.BlobSidecarVersion1})
+	for _, list := range withBlobs {
+		for _, lazy := range list {
+			if tx := lazy.Resolve(); tx != nil {
+				txs = append(txs, tx)
+			}
+		}
 	}
 	return txs
 }

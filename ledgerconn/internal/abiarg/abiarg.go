@@ -2,10 +2,12 @@
 package abiarg
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/big"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/accounts/abi"
@@ -182,4 +184,32 @@ func Unpack(outputs abi.Arguments, data []byte, out any) (err error) {
 		into.Set(reflect.ValueOf(abi.ConvertType(values[0], reflect.New(into.Type()).Interface())).Elem())
 	}
 	return nil
+}
+
+// UnpackLog decodes an event's arguments into the struct that out points to. Topics leaves out the event's own.
+func UnpackLog(inputs abi.Arguments, topics []common.Hash, data []byte, out any) error {
+	indexed := slices.DeleteFunc(slices.Clone(inputs), func(a abi.Argument) bool { return !a.Indexed })
+	for i, argument := range indexed {
+		if argument.Type.T == abi.TupleTy { // which go-ethereum refuses, although its topic is a hash like that of a string
+			indexed[i].Type = abi.Type{T: abi.StringTy}
+		}
+	}
+	values := map[string]any{}
+	if err := cmp.Or(abi.ParseTopicsIntoMap(values, indexed, topics), inputs.UnpackIntoMap(values, data)); err != nil {
+		return fmt.Errorf("it does not match its ABI: %w", err)
+	}
+	into := reflect.ValueOf(out).Elem()
+	for _, input := range inputs {
+		name, value := abi.ToCamelCase(input.Name), values[input.Name]
+		if into.Kind() != reflect.Struct || !setField(into.FieldByName(name), value) {
+			return fmt.Errorf("%s needs a field %s %T", into.Type(), name, value)
+		}
+	}
+	return nil
+}
+
+func setField(field reflect.Value, value any) (ok bool) {
+	defer func() { ok = recover() == nil }() // go-ethereum and reflect panic on what does not fit
+	field.Set(reflect.ValueOf(abi.ConvertType(value, reflect.New(field.Type()).Interface())).Elem())
+	return true
 }

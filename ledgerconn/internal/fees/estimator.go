@@ -5,6 +5,7 @@ import (
 	"math/big"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -33,6 +34,7 @@ const (
 type Estimator struct {
 	client *provider.Client
 	own    *lru.Cache[string, struct{}]
+	source atomic.Int32 // of the last quote
 
 	mu     sync.Mutex
 	market []*big.Int // the latest different tips that came from others
@@ -53,55 +55,95 @@ func (e *Estimator) isOwn(tip *big.Int) bool { return e.own.Contains(tip.String(
 
 // Quote takes the median of others' tips if most recent blocks have some, and otherwise the node's suggestion.
 func (e *Estimator) Quote(ctx context.Context) (Quote, error) {
-	baseFee, tips, blocks, err := e.history(ctx)
+	// The suggestion that the last quote needed is read beside the history, which saves a round trip.
+	suggestedTip := sync.OnceValues(func() (*big.Int, error) { return e.client.SuggestGasTipCap(ctx) })
+	suggestedPrice := sync.OnceValues(func() (*big.Int, error) { return e.client.SuggestGasPrice(ctx) })
+	switch source(e.source.Load()) {
+	case fromSuggestedTip:
+		go suggestedTip() //nolint:errcheck // a later call returns it
+	case fromSuggestedPrice:
+		go suggestedPrice() //nolint:errcheck // likewise
+	case fromHistory:
+	}
+	h, err := e.history(ctx)
 	if err != nil {
 		return Quote{}, err
+	}
+	quote := Quote{BaseFee: h.baseFee}
+	if len(h.highTips) >= minSamples {
+		quote.HighTip = median(h.highTips)
 	}
 	var tip *big.Int
 	switch {
-	case baseFee == nil || baseFee.Sign() == 0:
-		baseFee = nil
-		tip, err = e.client.SuggestGasPrice(ctx)
-	case len(tips) >= max(minSamples, blocks/2):
-		return Quote{baseFee, distinct(e.remember(median(tips)))}, nil
+	case h.baseFee == nil || h.baseFee.Sign() == 0:
+		e.source.Store(int32(fromSuggestedPrice))
+		quote.BaseFee = nil
+		tip, err = suggestedPrice()
+	case len(h.tips) >= max(minSamples, h.blocks/2):
+		e.source.Store(int32(fromHistory))
+		quote.Tip = distinct(e.remember(median(h.tips)))
+		return quote, nil
 	default:
-		tip, err = e.client.SuggestGasTipCap(ctx)
+		e.source.Store(int32(fromSuggestedTip))
+		tip, err = suggestedTip()
 		if unsupported(err) {
 			tip, err = new(big.Int), nil
-			if len(tips) >= minSamples {
-				tip = median(tips)
+			if len(h.tips) >= minSamples {
+				tip = median(h.tips)
 			}
 		}
 	}
 	if err != nil {
 		return Quote{}, err
 	}
-	return Quote{baseFee, distinct(e.checkSuggestion(tip, tips))}, nil
+	quote.Tip = distinct(e.checkSuggestion(tip, h.tips))
+	return quote, nil
 }
 
-// history returns the next base fee, a typical tip of each recent block that has others' tips, and the number of blocks.
-func (e *Estimator) history(ctx context.Context) (baseFee *big.Int, tips []*big.Int, blocks int, err error) {
-	history, err := e.client.FeeHistory(ctx, historyBlocks, nil, []float64{10, 50})
+// source is where a quote's tip comes from.
+type source int32
+
+const (
+	fromSuggestedTip source = iota
+	fromSuggestedPrice
+	fromHistory
+)
+
+// history is what the recent blocks show.
+type history struct {
+	baseFee *big.Int // of the next block
+	blocks  int
+	// tips has a typical tip of each block that has others' tips, and highTips the 90th percentile.
+	tips, highTips []*big.Int
+}
+
+func (e *Estimator) history(ctx context.Context) (history, error) {
+	recent, err := e.client.FeeHistory(ctx, historyBlocks, nil, []float64{10, 50, 90})
 	if err != nil && !unsupported(err) {
-		return nil, nil, 0, err
+		return history{}, err
 	}
-	if err != nil || len(history.BaseFee) == 0 {
+	if err != nil || len(recent.BaseFee) == 0 {
 		header, err := e.client.HeaderByNumber(ctx, nil)
 		if err != nil {
-			return nil, nil, 0, err
+			return history{}, err
 		}
-		return header.BaseFee, nil, 0, nil
+		return history{baseFee: header.BaseFee}, nil
 	}
-	for _, reward := range history.Reward {
+	h := history{baseFee: recent.BaseFee[len(recent.BaseFee)-1], blocks: len(recent.Reward)}
+	ofOthers := func(tip *big.Int) bool { return tip != nil && tip.Sign() > 0 && !e.isOwn(tip) }
+	for _, reward := range recent.Reward {
 		// The median or, where that is ours, what the cheapest in the block paid.
-		for _, tip := range slices.Backward(reward) {
-			if tip != nil && tip.Sign() > 0 && !e.isOwn(tip) {
-				tips = append(tips, tip)
+		for _, tip := range slices.Backward(reward[:min(len(reward), 2)]) {
+			if ofOthers(tip) {
+				h.tips = append(h.tips, tip)
 				break
 			}
 		}
+		if len(reward) > 2 && ofOthers(reward[2]) {
+			h.highTips = append(h.highTips, reward[2])
+		}
 	}
-	return history.BaseFee[len(history.BaseFee)-1], tips, len(history.Reward), nil
+	return h, nil
 }
 
 // checkSuggestion replaces a node's suggestion with an earlier tip of the market

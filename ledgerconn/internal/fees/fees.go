@@ -2,6 +2,7 @@
 package fees
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/big"
@@ -16,6 +17,15 @@ type Quote struct {
 	// where Tip is the whole gas price and transactions are legacy ones.
 	BaseFee *big.Int
 	Tip     *big.Int
+	// HighTip is what the most eager tenth of a block pays, or nil if that is not known.
+	HighTip *big.Int
+}
+
+// Pricing is a caller's wish for the price of one transaction. The zero value follows the market.
+type Pricing struct {
+	Urgent bool
+	// Tip and Cap replace the market's if they are not 0.
+	Tip, Cap Price
 }
 
 // Offer is what a transaction offers. For a legacy one, Tip and Cap are both its gas price.
@@ -43,6 +53,33 @@ type Market struct {
 	Chain *big.Int
 	Quote
 	MinTip, Ceiling *big.Int
+	// headroom, if set, replaces the base fee as what the cap allows above today's price.
+	headroom *big.Int
+}
+
+// For returns the market as it is for a transaction with the pricing.
+//
+// An urgent one tips twice the usual or, where the top of a block pays more, up to ten times.
+// It also allows for the base fee to triple. An explicit cap is offered whole, and is the ceiling.
+func (m Market) For(p Pricing) Market {
+	if p.Urgent && m.Tip != nil {
+		usual := highest(m.Tip, m.MinTip)
+		eager := lowest(highest(times(usual, 2), m.HighTip), times(usual, 10))
+		room := new(big.Int).Sub(m.Ceiling, highest(m.BaseFee))
+		m.Tip, m.headroom = highest(usual, lowest(eager, room)), times(m.BaseFee, 2)
+	}
+	if p.Tip != 0 {
+		m.Tip, m.MinTip = p.Tip.Big(), nil
+	}
+	if p.Cap != 0 {
+		m.Ceiling = lowest(m.Ceiling, p.Cap.Big())
+		m.headroom = m.Ceiling
+	}
+	return m
+}
+
+func times(price *big.Int, factor int64) *big.Int {
+	return new(big.Int).Mul(highest(price), big.NewInt(factor))
 }
 
 // Offer prices a transaction. Its cap allows for the base fee to double, as
@@ -61,7 +98,7 @@ func (m Market) Offer(least Offer) (Offer, error) {
 	if need.Cmp(m.Ceiling) > 0 {
 		return Offer{}, fmt.Errorf("%w: it needs %s gwei for a unit of gas, and the most allowed is %s", ErrCeiling, gwei(need), gwei(m.Ceiling))
 	}
-	headroom := base
+	headroom := cmp.Or(m.headroom, base)
 	if o.Legacy { // which pays all that it offers: allow for one block's rise only
 		headroom = new(big.Int).Rsh(base, 3)
 	}

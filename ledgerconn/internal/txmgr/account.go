@@ -9,6 +9,8 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/rpcrotor/rpcrotor/internal/background"
 )
 
 // The kinds of error that the manager makes itself. Those of a Backend or a Journal pass through.
@@ -38,15 +40,19 @@ type Account struct {
 	manager *Manager
 	backend Backend
 
-	// turn is held from choosing a nonce to the end of its send. One send at a time
-	// keeps nonces in order on the wire, and a failed one leaves no hole behind a later one.
+	// turn is held from choosing the nonces of a batch to the end of its send. One batch at a time keeps nonces in order on the wire.
 	turn *semaphore.Weighted
-	// signing bounds the calls of a signer that are under way, as those that hang are left behind.
-	signing *semaphore.Weighted
-	// syncing lets one Sync run at a time, and guards the two fields below it.
+	// hungSigners counts the calls of a signer that were given up, and have not returned.
+	hungSigners atomic.Int64
+	// preparing counts the direct sends that have yet to join a batch, and sending all that have not returned.
+	preparing, sending atomic.Int64
+	nonces             background.Shared[nonceReading]
+	delegation         background.Shared[bool]
+	// syncing lets one Sync run at a time, and guards the three fields below it.
 	syncing  *semaphore.Weighted
 	syncedAt time.Time
 	finalAt  time.Time // when the final block is next read
+	checked  reorgMark // as of the last whole Sync
 
 	choosesNonces atomic.Bool
 
@@ -57,6 +63,9 @@ type Account struct {
 	// stale says that a save has failed, so that the entries in memory must be read from the journal again.
 	stale      bool
 	falseClaim claim
+	// waiting holds the direct sends that are ready for a nonce, and dispatching says that a goroutine is sending them.
+	waiting     []*request
+	dispatching bool
 }
 
 // lock is a mutex made of a channel. A save waits on a timer while it is held, and under
@@ -69,7 +78,7 @@ func (l lock) Unlock() { <-l }
 func newAccount(m *Manager, address common.Address) *Account {
 	return &Account{
 		address: address, manager: m, backend: m.backend, state: state{gapAfter: m.gapAfter, forgetAt: forgetEvery},
-		mu: make(lock, 1), turn: semaphore.NewWeighted(1), signing: semaphore.NewWeighted(maxSigning), syncing: semaphore.NewWeighted(1),
+		mu: make(lock, 1), turn: semaphore.NewWeighted(1), syncing: semaphore.NewWeighted(1),
 	}
 }
 
@@ -109,6 +118,11 @@ func (a *Account) saveLocked(ctx context.Context, entries ...*Payment) error {
 	if len(entries) == 0 {
 		return nil
 	}
+	return a.saveRecordLocked(ctx, entries...)
+}
+
+// saveRecordLocked is saveLocked, and saves the record even without entries.
+func (a *Account) saveRecordLocked(ctx context.Context, entries ...*Payment) error {
 	if a.queue == nil {
 		return errDetached
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/big"
+	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/core/types"
@@ -32,9 +33,7 @@ func (q *Queue) Advance(ctx context.Context) (queued bool, err error) {
 		return first != nil, err
 	}
 	err = cmp.Or(a.observe(ctx, lapsed{}), q.auditEnding(ctx))
-	for _, p := range inspect(a, (*state).unminedManaged) {
-		err = cmp.Or(err, q.push(ctx, p))
-	}
+	err = cmp.Or(err, q.push(ctx))
 	err = cmp.Or(err, unlessOvertaken(q.fillGap(ctx)))
 	if err != nil {
 		return first != nil, unlessOvertaken(err)
@@ -53,8 +52,37 @@ func unlessOvertaken(err error) error {
 	return err
 }
 
-// push makes the send that plan asks for, if the policies allow it.
-func (q *Queue) push(ctx context.Context, p *Payment) error {
+// dueSend is an action that the policies have allowed, with its payment as it was then.
+type dueSend struct {
+	action
+	payment *Payment
+	entry   Payment
+}
+
+// push makes the sends that plan asks for and that the policies allow, in batches.
+func (q *Queue) push(ctx context.Context) (err error) {
+	a := q.account
+	var due []dueSend
+	for _, p := range inspect(a, (*state).unminedManaged) {
+		next, observeErr := q.decide(ctx, p)
+		err = cmp.Or(err, observeErr)
+		if next.payment != nil {
+			due = append(due, next)
+		}
+	}
+	for len(due) > 0 {
+		size := min(len(due), q.batchSize())
+		if other := slices.IndexFunc(due[:size], func(d dueSend) bool { return d.entry.Options.Route != due[0].entry.Options.Route }); other > 0 {
+			size = other
+		}
+		err = cmp.Or(err, q.send(ctx, size, func() ([]outgoing, error) { return q.signDue(ctx, due[:size]) }))
+		due = due[size:]
+	}
+	return err
+}
+
+// decide returns what to send for a payment. That has no payment if there is nothing.
+func (q *Queue) decide(ctx context.Context, p *Payment) (dueSend, error) {
 	a := q.account
 	for denied := policy(0); ; {
 		a.mu.Lock()
@@ -63,64 +91,89 @@ func (q *Queue) push(ctx context.Context, p *Payment) error {
 		a.mu.Unlock()
 		switch {
 		case next == action{}:
-			return a.observe(ctx, idled{p, denied})
+			return dueSend{}, a.observe(ctx, idled{p, denied})
 		case next.needs == resendPolicy && !q.cfg.Resend(entry), next.needs == raisePolicy && !q.cfg.Raise(entry):
 			denied |= next.needs
-		case next.resend != nil:
-			return q.send(ctx, p, entry.cancelling(), func() (*types.Transaction, error) { return next.resend, nil })
+		case next.needs == raisePolicy:
+			return dueSend{next, p, entry}, a.observe(ctx, raising{p})
 		default:
-			return q.replace(ctx, p, entry, next.bump)
+			return dueSend{next, p, entry}, nil
 		}
 	}
 }
 
-// replace signs and sends a new variant: an empty one if the payment is being cancelled.
-func (q *Queue) replace(ctx context.Context, p *Payment, entry Payment, bump int64) error {
+// signDue returns the transactions to send. It leaves out, and records, those that could not be signed.
+func (q *Queue) signDue(ctx context.Context, due []dueSend) (batch []outgoing, err error) {
+	a := q.account
+	all, errs := make([]outgoing, len(due)), make([]error, len(due))
+	a.manager.sideBySide(len(due), maxSigning, func(i int) {
+		d := due[i]
+		all[i] = outgoing{payment: d.payment, tx: d.resend, empty: d.entry.cancelling()}
+		if d.resend == nil {
+			all[i].tx, errs[i] = q.signVariant(ctx, d)
+		}
+	})
+	for i, out := range all {
+		if errs[i] == nil {
+			batch = append(batch, out)
+		} else if ctx.Err() == nil {
+			err = cmp.Or(err, a.observe(ctx, unsigned{out.payment, Brief(errs[i])}))
+		}
+	}
+	return batch, err
+}
+
+// signVariant signs a new variant: an empty one if the payment is being cancelled.
+func (q *Queue) signVariant(ctx context.Context, d dueSend) (*types.Transaction, error) {
 	a := q.account
 	content := a.emptyContent()
-	if wanted := entry.wanted(); len(wanted) > 0 {
+	if wanted := d.entry.wanted(); len(wanted) > 0 {
 		content = fees.ContentOf(wanted[0].Tx)
 	}
-	var signErr error
-	err := q.send(ctx, p, entry.cancelling(), func() (tx *types.Transaction, _ error) {
-		r := inspect(a, func(s *state, _ time.Time) replacement { return s.replacementFor(p, content, bump) })
-		tx, signErr = a.signReplacement(ctx, q.sign, r)
-		return tx, signErr
-	})
-	if signErr != nil && ctx.Err() == nil {
-		return a.observe(ctx, unsigned{p, Brief(signErr)})
-	}
-	return err
+	r := inspect(a, func(s *state, _ time.Time) replacement { return s.replacementFor(d.payment, content, d.bump) })
+	return a.signReplacement(ctx, q.sign, r)
 }
 
 // sign calls the signer, and lets Problem know while it does.
 func (q *Queue) sign(ctx context.Context, chain *big.Int, tx *types.Transaction) (*types.Transaction, error) {
-	setSince := func(t time.Time) {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.signingSince = t
-	}
-	setSince(q.account.manager.now())
-	defer setSince(time.Time{})
+	q.countSigning(1)
+	defer q.countSigning(-1)
 	return q.cfg.Signer(ctx, chain, tx)
 }
 
-// send gets a transaction from next in the account's turn, and transmits it.
-func (q *Queue) send(ctx context.Context, p *Payment, empty bool, next func() (*types.Transaction, error)) error {
+func (q *Queue) countSigning(change int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.signing == 0 || change < 0 {
+		q.signingSince = q.account.manager.now()
+	}
+	q.signing += change
+}
+
+// batchSize is the most entries to send in one request.
+func (q *Queue) batchSize() int {
+	size := inspect(q.account, func(s *state, now time.Time) int { return s.window.batchSize(now) })
+	return min(size, cmp.Or(q.cfg.MaxBatch, size))
+}
+
+// send gets up to so many transactions from next in the account's turn, and transmits them.
+func (q *Queue) send(ctx context.Context, size int, next func() ([]outgoing, error)) error {
 	a := q.account
-	if err := q.cfg.Pace(ctx); err != nil {
-		return err
+	for range size {
+		if err := q.cfg.Pace(ctx); err != nil {
+			return err
+		}
 	}
 	if err := a.takeTurn(ctx); err != nil {
 		return err
 	}
 	defer a.endTurn()
-	tx, err := next()
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	batch, err := next()
+	if err = cmp.Or(err, ctx.Err()); err != nil || len(batch) == 0 {
 		return err
 	}
 	wasWatching := inspect(a, (*state).activity) == active
-	_, err = a.transmit(q.cfg.Abort, p, tx, empty)
+	_, err = a.transmit(q.cfg.Abort, batch)
 	if !wasWatching && inspect(a, (*state).activity) == active {
 		background.Wake(q.wakeWatcher)
 	}
@@ -167,7 +220,7 @@ func (q *Queue) fillGap(ctx context.Context) error {
 	nonce := inspect(a, func(s *state, _ time.Time) uint64 { return s.count })
 	free := !occupied(nonce, a.backend.Pools(ctx, a.address))
 	filler := &Payment{filler: true, Cancel: ByCaller, tag: a.manager.directTag()}
-	return q.send(ctx, filler, true, func() (*types.Transaction, error) {
+	return q.send(ctx, 1, func() ([]outgoing, error) {
 		a.mu.Lock()
 		isGap := free && nonce == a.state.freeNonce(0) && nonce < entry.Nonce
 		if isGap && a.state.believedPending > nonce {
@@ -180,6 +233,7 @@ func (q *Queue) fillGap(ctx context.Context) error {
 		if !isGap {
 			return nil, errOvertaken
 		}
-		return a.signReplacement(ctx, q.sign, replacement{nonce: nonce, content: a.emptyContent(), tag: filler.tag})
+		tx, err := a.signReplacement(ctx, q.sign, replacement{nonce: nonce, content: a.emptyContent(), tag: filler.tag})
+		return []outgoing{{payment: filler, tx: tx, empty: true}}, err
 	})
 }

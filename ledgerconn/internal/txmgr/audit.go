@@ -22,9 +22,9 @@ const maxAudited = 100_000
 // A journal that was restored from a backup has forgotten the payments made since, and has them
 // queued again. Such transactions may also come from a wallet, so only an entry that one resembles is held.
 type audit struct {
-	search search // used only by Advance
+	search search // guarded by Queue.auditing
 
-	// mu guards the rest against the operator's commands. Only Advance changes it.
+	// mu guards the rest against the operator's commands. Only the holder of Queue.auditing changes it.
 	mu       sync.Mutex
 	since    time.Time // the audit covers the transactions made after it; zero until it has begun
 	found    map[uint64]bool

@@ -10,6 +10,7 @@ import (
 	"github.com/ethereum/go-ethereum/core/types"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
@@ -30,8 +31,8 @@ type Reader interface {
 	Head(ctx context.Context) (uint64, error)
 	// Header fails with ethereum.NotFound if there is no such block.
 	Header(ctx context.Context, number uint64) (Header, error)
-	// FinalBlock is the newest block that no reorg will undo.
-	FinalBlock(ctx context.Context) (uint64, error)
+	// FinalBlock is the newest block that no reorg will undo, as read within maxAge.
+	FinalBlock(ctx context.Context, maxAge time.Duration) (uint64, error)
 	// FinalHashes returns the hashes of blocks, as told by one node for which they are all final. It fails with ErrNotFinal if none is found.
 	FinalHashes(ctx context.Context, numbers []uint64) ([]common.Hash, error)
 
@@ -63,14 +64,23 @@ type Sender interface {
 	// Pools asks each endpoint about the account's transactions that are not mined.
 	Pools(ctx context.Context, account common.Address) []Pool
 	Balance(ctx context.Context, account common.Address) (*big.Int, error)
+	// Delegated reports whether the account has code, as under EIP-7702.
+	Delegated(ctx context.Context, account common.Address) (bool, error)
+	// Market is read at most once a block.
 	Market(ctx context.Context) (fees.Market, error)
+	// RecentMarket returns the last Market, if an offer made from it would still be mined. It sends nothing.
+	RecentMarket() (fees.Market, bool)
+	// BlobFeeCap is what to offer for a unit of blob gas.
+	BlobFeeCap(ctx context.Context) (*big.Int, error)
 	// Estimate returns the gas to give a transaction. If a node says that it would fail, the error is a [*Verdict].
 	Estimate(ctx context.Context, from common.Address, content fees.Content) (uint64, error)
 	// EstimateAt is Estimate at a block. It gives a Verdict only if no endpoint that has the block gives an estimate.
 	EstimateAt(ctx context.Context, from common.Address, content fees.Content, block uint64) (uint64, error)
 
-	// Send sends once, and prefers an endpoint that is not in avoid.
-	Send(ctx context.Context, tx *types.Transaction, avoid []string) Answer
+	// Send sends one account's transactions once, in order, and returns an answer for each.
+	Send(ctx context.Context, txs []*types.Transaction, route direct.Route) []Answer
+	// OtherWrites changes whenever the client makes a write that is not the manager's.
+	OtherWrites() uint64
 	// Lookup asks each endpoint whether it has any transaction of each list.
 	Lookup(ctx context.Context, lists [][]common.Hash) []Sighting
 	// Writers counts the endpoints that take sends, and reports whether they are private relays.
@@ -108,6 +118,8 @@ type Receipt struct {
 	*types.Receipt
 	// Failed is set if it has a status, and that is not success.
 	Failed bool
+	// Fee is all that the transaction cost beside its value, in wei. It is nil if the receipt has no gas price.
+	Fee *big.Int
 }
 
 // Pool is one endpoint's word on an account.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 )
 
 // suspectSpans returns the unknown uses below a nonce that may have paid an entry.
@@ -26,44 +28,92 @@ const backupNote = "transactions that this file does not know have used the acco
 func (q *Queue) checkBackup(ctx context.Context, r *round, p *Payment) (cleared bool, result outcome, reason string, err error) {
 	a := q.account
 	a.mu.Lock()
-	s := &a.state
-	inherited := p.Sequence <= s.inherited
-	count := s.count
-	unexplained := s.anyUnexplained()
-	pooled := r.leastNonce > max(s.freeNonce(0), p.ClearedBelow)
-	spans := s.suspectSpans(p, count)
+	inherited, count := p.Sequence <= a.state.inherited, a.state.count
 	// A node that lags hides unknown transactions. The nonce that it gives is then used, and harmless, but a later one may be free.
-	unproved := !s.countProved && s.moving()
-	waitReason := s.whyWaiting("", a.manager.now())
+	unproved := !a.state.countProved && a.state.moving()
+	waitReason := a.state.whyWaiting("", a.manager.now())
 	a.mu.Unlock()
-	switch {
-	case !inherited:
-		return true, dequeued, "", nil
-	case unexplained: // what used those nonces may be this entry, from a run that the file has forgotten
-		return false, waits, waitReason, nil
-	case pooled:
-		return false, parked, "a pool holds transactions of the account that this file does not know; it waits until they are mined, as one may be this entry", nil
-	case unproved:
-		return false, waits, waitReason, nil
-	case len(spans) == 0:
+	if !inherited {
 		return true, dequeued, "", nil
 	}
-
-	use, finding, reason := q.investigate(ctx, p, spans, r.head)
-	switch finding {
+	found := q.searchAccount(ctx, p, r.leastNonce)
+	if unproved && found.finding != stuck {
+		return false, waits, waitReason, nil
+	}
+	found = found.and(q.searchSiblings(ctx, p), p)
+	switch found.finding {
 	case noneResembles:
 		return true, dequeued, "", nil
 	case searching:
-		return false, waits, reason, nil
+		return false, waits, found.reason, nil
 	case stuck:
-		return false, parked, reason, nil
+		return false, parked, found.reason, nil
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	use := found.use
 	p.Held, p.ClearedBelow = true, count
 	p.Inclusion = Inclusion{Hash: use.Hash, Block: use.Block, BlockHash: use.BlockHash}
 	p.Reason = fmt.Sprintf("it is held, as %s, and %s does the same as this entry: check whether that paid it, and call Resolve", backupNote, use.Hash)
 	return false, dequeued, "", a.saveLocked(ctx, p)
+}
+
+// clearedAlready is checkBackup for an entry that would follow another in a batch. It holds nothing.
+func (q *Queue) clearedAlready(ctx context.Context, r *round, p *Payment) bool {
+	a := q.account
+	a.mu.Lock()
+	inherited, proved := p.Sequence <= a.state.inherited, a.state.countProved
+	a.mu.Unlock()
+	if !inherited {
+		return true
+	}
+	return proved && q.searchAccount(ctx, p, r.leastNonce).and(q.searchSiblings(ctx, p), p).finding == noneResembles
+}
+
+// searchResult is where the search for a transaction that paid an entry stands. The reason is set while that is not complete.
+type searchResult struct {
+	finding finding
+	use     Use
+	reason  string
+}
+
+// and combines the results of two accounts. Of two transactions that resemble the entry, it keeps the one with its tag.
+func (r searchResult) and(other searchResult, p *Payment) searchResult {
+	tagged := other.use.FeeCap != nil && fees.TagOf(other.use.FeeCap) == p.feeTag()
+	if other.finding > r.finding || other.finding == r.finding && tagged {
+		return other
+	}
+	return r
+}
+
+// searchAccount looks among this account's unknown transactions for one that may have paid a queued entry.
+func (q *Queue) searchAccount(ctx context.Context, p *Payment, leastNonce uint64) searchResult {
+	a := q.account
+	a.mu.Lock()
+	s := &a.state
+	unexplained := s.anyUnexplained()
+	pooled := leastNonce > max(s.freeNonce(0), p.ClearedBelow)
+	spans := s.suspectSpans(p, s.count)
+	cleared := len(spans) == 0 || q.audit.clears(p, spans)
+	waitReason := ""
+	if unexplained {
+		waitReason = s.whyWaiting("", a.manager.now())
+	}
+	a.mu.Unlock()
+	switch {
+	case unexplained: // what used those nonces may be this entry, from a run that the file has forgotten
+		return searchResult{finding: searching, reason: waitReason}
+	case pooled:
+		return searchResult{finding: stuck, reason: "a pool holds transactions of the account that this file does not know; it waits until they are mined, as one may be this entry"}
+	case cleared:
+		return searchResult{}
+	}
+	head, err := a.newestBlock(ctx)
+	if err != nil {
+		return searchResult{finding: stuck, reason: Brief(err)}
+	}
+	use, finding, reason := q.investigate(ctx, p, spans, head)
+	return searchResult{finding, use, reason}
 }
 
 // finding is where the audit stands for one entry.
@@ -78,6 +128,8 @@ const (
 
 // investigate takes the audit one step further for an entry. The reason is set while that is not complete.
 func (q *Queue) investigate(ctx context.Context, p *Payment, spans []Span, head uint64) (use Use, f finding, reason string) {
+	q.auditing.Lock()
+	defer q.auditing.Unlock()
 	if !q.audit.reaches(p) {
 		q.audit.restart(p.SubmittedAt)
 	}

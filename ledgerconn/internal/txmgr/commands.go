@@ -62,13 +62,18 @@ func (q *Queue) Resend(ctx context.Context, key string) error {
 
 // Cancel ends a queued entry, or has an empty transaction race one that has been sent.
 func (q *Queue) Cancel(ctx context.Context, key string) error {
+	saved, err := q.cfg.Journal.Get(ctx, key)
+	if err != nil {
+		return err
+	}
+	paidElsewhere := saved.State == Queued && q.searchSiblings(ctx, &saved).finding != noneResembles
 	return q.command(ctx, key, func(s *state, p *Payment, now time.Time) error {
 		switch {
 		case p.State.Ended():
 			return fmt.Errorf("it is already %s", p.State)
 		case p.Held:
 			return errHeld
-		case p.State == Queued && q.maybePaid(p):
+		case p.State == Queued && (q.maybePaid(p) || paidElsewhere):
 			return errors.New(backupNote + ", and may have paid it: wait until they are found, or call Resolve first")
 		case p.State == Queued:
 			p.end(Rejected, cancelledNote, now)
@@ -79,6 +84,41 @@ func (q *Queue) Cancel(ctx context.Context, key string) error {
 		}
 		return nil
 	})
+}
+
+// SpeedUp has an entry that is not mined, and the entries ahead of it, replaced by ones with higher fees, whatever the policy.
+func (q *Queue) SpeedUp(ctx context.Context, key string) error {
+	return q.command(ctx, key, func(s *state, p *Payment, _ time.Time) error {
+		switch {
+		case p.State != InDoubt && p.State != Pending || !s.unmined(p):
+			return fmt.Errorf("it is %s, and has no transaction that is waiting to be mined", p.State)
+		case !s.canSign || p.Given != nil:
+			return errors.New("the outbox did not sign it, or its account is not among the Config's")
+		case len(p.Variants) >= maxPaying:
+			return fmt.Errorf("it already has %d transactions", len(p.Variants))
+		}
+		for _, ahead := range s.inFlight() {
+			if ahead == p || ahead.Nonce < p.Nonce && ahead.Given == nil {
+				d := &ahead.delivery
+				d.raiseOnce, d.sendAt, d.signAt = true, time.Time{}, time.Time{}
+			}
+		}
+		return nil
+	})
+}
+
+const pausedNote = "it is paused, and goes on after Resume"
+
+// SetPaused stops or resumes the sending of queued entries. Those in flight are seen to their end.
+func (q *Queue) SetPaused(ctx context.Context, paused bool) error {
+	a := q.account
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if err := a.reloadLocked(ctx); err != nil {
+		return err
+	}
+	a.state.Paused = paused
+	return a.saveRecordLocked(ctx)
 }
 
 // Retry queues again an entry that provably was not paid.
@@ -101,7 +141,7 @@ func (q *Queue) Retry(ctx context.Context, key string) error {
 			return fmt.Errorf("its nonce, %d, is used: sign it again, and submit that under a new key", p.Nonce)
 		}
 		p.requeue("")
-		p.Expiry = time.Time{}
+		p.Expiry, p.Options.Deadline = time.Time{}, time.Time{}
 		return nil
 	})
 }
@@ -130,6 +170,7 @@ func (q *Queue) Resolve(ctx context.Context, key string, paid bool) error {
 			p.end(Replaced, notPaid, now)
 		}
 		p.Unproven = false
+		p.Pinned = true // the operator's word covers the other accounts of its pool
 		return nil
 	})
 }
@@ -147,7 +188,8 @@ func (q *Queue) Expire(ctx context.Context, entries []Payment) error {
 	var expired []*Payment
 	for i := range entries {
 		p := &entries[i]
-		if p.State == Queued && p.overdue(now) && !p.Held && !q.unchecked(p) {
+		uncheckedElsewhere := p.movable() && p.Sequence <= a.state.inherited
+		if p.State == Queued && p.overdue(now) && !p.Held && !q.unchecked(p) && !uncheckedElsewhere {
 			p.end(Expired, expiredNote, now)
 			expired = append(expired, p)
 		}

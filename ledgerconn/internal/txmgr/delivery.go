@@ -23,6 +23,7 @@ const (
 	maxResendPause   = 10 * time.Second
 
 	expiredNote   = "its expiry passed before it could be sent"
+	deadlineNote  = "its deadline passed before it was mined"
 	cancelledNote = "it was cancelled"
 )
 
@@ -37,6 +38,7 @@ func (o leaving) apply(s *state, now time.Time) {
 	p := o.payment
 	if len(p.Variants) == 0 {
 		p.Nonce, p.SignedAt, p.fresh = o.tx.Nonce(), now, p.Given == nil
+		p.Pinned = true
 		p.delivery, p.tracking = delivery{firstSentAt: now}, tracking{}
 	}
 	if !s.has(p) {
@@ -44,6 +46,7 @@ func (o leaving) apply(s *state, now time.Time) {
 	}
 	if p.variant(o.tx.Hash()) == nil {
 		p.Variants = append(p.Variants, Variant{Tx: o.tx, Empty: o.empty})
+		p.delivery.raiseOnce = false
 	}
 	p.variant(o.tx.Hash()).Sends++
 	p.Sends++
@@ -95,6 +98,7 @@ func (o sent) apply(s *state, now time.Time) {
 		d.tried = append(d.tried[max(len(d.tried)-maxTried+1, 0):], o.Endpoint)
 	}
 	s.touch(p)
+	s.acceptedAt = time.Time{}
 	switch o.Outcome {
 	case provider.Accepted:
 		o.accepted(s, v, now)
@@ -113,7 +117,12 @@ func (o sent) accepted(s *state, v *Variant, now time.Time) {
 	if v.Sends-v.Refusals == 1 { // its first arrival, which starts its wait at this fee
 		p.SignedAt = now
 		d.lookPause = 0
+		if len(p.Variants) == 1 { // a replacement takes no more room
+			s.window.recordAccepted(s.depth(p.Nonce))
+		}
 	}
+	s.acceptedAt = now
+	d.crowdedOut = false
 	p.Accepted = p.Accepted || !v.Empty
 	d.inPool, d.missing, d.trouble = true, false, ""
 	d.failures, d.underpriced, d.outbid = 0, 0, false

@@ -30,12 +30,13 @@ type draft struct {
 	leastNonce uint64
 }
 
-// prepare reads all that a new transaction needs, side by side.
+// prepare reads all that a new transaction needs, side by side. Sends that overlap share all but their estimates.
 func (a *Account) prepare(ctx context.Context, content fees.Content) (draft, error) {
 	if v := content.Value; v != nil && (v.Sign() < 0 || v.BitLen() > 256) {
 		return draft{}, fail(ErrInvalid, "the value %s is negative or too large", v)
 	}
 	d := draft{content: content}
+	overlaps := a.sending.Load() > 1
 	err := a.manager.together(
 		func() (err error) {
 			if content.Gas == 0 {
@@ -48,20 +49,51 @@ func (a *Account) prepare(ctx context.Context, content fees.Content) (draft, err
 			return err
 		},
 		func() (err error) {
-			d.leastNonce, err = a.leastNonce(ctx)
+			var maxAge time.Duration
+			if overlaps {
+				maxAge = sharedNonceAge
+			}
+			d.leastNonce, err = a.leastNonce(ctx, maxAge)
 			return err
+		},
+		func() error { return a.priceBlobs(ctx, &d.content) },
+		func() error {
+			if overlaps || inspect(a, func(s *state, _ time.Time) bool { return s.moving() }) {
+				a.checkDelegation(ctx)
+			}
+			return nil
 		},
 	)
 	return d, err
 }
 
+// prepareFromMemory is prepare without a round trip. That takes a given gas limit, a recent quote, and an
+// account whose nonces only we have been using. It reads both again in the background, for the next send.
+func (a *Account) prepareFromMemory(ctx context.Context, content fees.Content) (draft, bool) {
+	plain := content.Gas != 0 && len(content.BlobHashes) == 0 && (content.Value == nil || content.Value.Sign() >= 0 && content.Value.BitLen() <= 256)
+	market, quoted := a.backend.RecentMarket()
+	least, counted := a.recentLeastNonce(keptNonceAge)
+	if !plain || !quoted || !counted || !inspect(a, (*state).keepsNonce) {
+		return draft{}, false
+	}
+	a.manager.spawn(func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), keptNonceAge)
+		defer cancel()
+		// What fails is read by a later send.
+		_, _ = a.backend.Market(ctx)
+		_, _ = a.leastNonce(ctx, sharedNonceAge)
+		a.checkDelegation(ctx)
+	})
+	return draft{content, market, least}, true
+}
+
 // Build returns an unsigned transaction with the next nonce. It reserves nothing.
-func (a *Account) Build(ctx context.Context, content fees.Content) (*types.Transaction, error) {
+func (a *Account) Build(ctx context.Context, content fees.Content, pricing fees.Pricing) (*types.Transaction, error) {
 	d, err := a.prepare(ctx, content)
 	if err != nil {
 		return nil, err
 	}
-	offer, err := d.market.Offer(fees.Offer{})
+	offer, err := d.market.For(pricing).Offer(fees.Offer{})
 	if err != nil {
 		return nil, err
 	}
@@ -76,11 +108,13 @@ var errRefusedEarlier = errors.New("an earlier try of this payment was refused, 
 //
 // A refusal is only an endpoint's word. So a payment that does the same as one that was refused is
 // taken for its retry: it gets that one's nonce, or waits until the chain shows what used that.
-func (a *Account) Send(ctx context.Context, content fees.Content, sign Signer) (Sent, error) {
+func (a *Account) Send(ctx context.Context, content fees.Content, options Options, sign Signer) (Sent, error) {
 	a.choosesNonces.Store(true)
+	a.sending.Add(1)
+	defer a.sending.Add(-1)
 	deadline := a.manager.now().Add(maxWait)
 	for {
-		sent, err := a.sendUnlessRefusedEarlier(ctx, content, sign)
+		sent, err := a.sendUnlessRefusedEarlier(ctx, content, options, sign)
 		if !errors.Is(err, errRefusedEarlier) {
 			return sent, err
 		}
@@ -94,12 +128,18 @@ func (a *Account) Send(ctx context.Context, content fees.Content, sign Signer) (
 	}
 }
 
-func (a *Account) sendUnlessRefusedEarlier(ctx context.Context, content fees.Content, sign Signer) (Sent, error) {
+func (a *Account) sendUnlessRefusedEarlier(ctx context.Context, content fees.Content, options Options, sign Signer) (Sent, error) {
 	// First, as the estimate of a payment that has already run may fail.
 	if sent, err := a.settleRefused(ctx, content); sent.Payment != nil || err != nil {
 		return sent, err
 	}
-	d, err := a.prepare(ctx, content)
+	var err error
+	a.preparing.Add(1)
+	d, ready := a.prepareFromMemory(ctx, content)
+	if !ready {
+		d, err = a.prepare(ctx, content)
+	}
+	a.preparing.Add(-1)
 	if err != nil {
 		// It has read the count, which may only now show that the earlier try is what makes the estimate fail.
 		if sent, earlier := a.settleRefused(ctx, content); sent.Payment != nil || errors.Is(earlier, errRefusedEarlier) {
@@ -107,51 +147,16 @@ func (a *Account) sendUnlessRefusedEarlier(ctx context.Context, content fees.Con
 		}
 		return Sent{}, err
 	}
-	if err := a.takeTurn(ctx); err != nil {
-		return Sent{}, err
-	}
-	defer a.endTurn()
-	if err := a.makeRoom(ctx); err != nil {
-		return Sent{}, err
-	}
-
-	a.mu.Lock()
-	p := a.state.refusedLike(content)
-	retry := p != nil
-	if !retry {
-		p = &Payment{Content: content, Nonce: a.state.freeNonce(d.leastNonce), tag: a.manager.directTag()}
-	}
-	blocked := retry && !a.state.canReuse(p)
-	before := *p
-	a.mu.Unlock()
-	if blocked {
-		return Sent{}, errRefusedEarlier
-	}
-	if len(before.Variants) == MaxVariants {
-		return a.sendDirect(ctx, p, before.Variants[MaxVariants-1].Tx)
-	}
-	offer, err := d.market.TaggedOffer(fees.Offer{}, before.tag)
-	if err != nil {
-		return Sent{}, err
-	}
-	tx, err := sign(ctx, d.market.Chain, d.content.Transaction(d.market.Chain, before.Nonce, offer))
-	if err != nil {
-		return Sent{}, err
-	}
-	sent, err := a.sendDirect(ctx, p, tx)
-	if retry && sent.Outcome == provider.Rejected && inspect(a, func(*state, time.Time) bool { return p.Accepted }) {
-		sent.Outcome = provider.Unknown // what holds the nonce in the node's pool may be the earlier try
-	}
-	return sent, err
+	return a.submit(&request{ctx: ctx, draft: d, options: options, sign: sign, done: make(chan struct{})})
 }
 
-// sendDirect is transmit for a direct payment. The caller has the turn.
+// sendDirect is transmit for one direct payment. The caller has the turn.
 func (a *Account) sendDirect(ctx context.Context, p *Payment, tx *types.Transaction) (Sent, error) {
-	answer, err := a.transmit(ctx, p, tx, false)
-	if answer.Outcome == "" {
+	answers, err := a.transmit(ctx, []outgoing{{payment: p, tx: tx}})
+	if len(answers) == 0 {
 		return Sent{}, err
 	}
-	return Sent{Payment: p, Tx: tx, Answer: answer}, nil
+	return Sent{Payment: p, Tx: tx, Answer: answers[0]}, nil
 }
 
 // makeRoom keeps the account's payments bounded, for a caller who never waits for receipts.
@@ -190,7 +195,7 @@ func (a *Account) directAt(nonce uint64, tx *types.Transaction) (p *Payment, kno
 	return p, false
 }
 
-// SendSigned sends a transaction that the caller signed, or sends it again.
+// SendSigned sends a transaction that the caller signed, or sends it again. A nonce keeps the route of its first send.
 func (a *Account) SendSigned(ctx context.Context, tx *types.Transaction) (Sent, error) {
 	return a.SendSignedUnlessSentSince(ctx, tx, time.Time{})
 }
@@ -248,4 +253,9 @@ func (a *Account) Replace(ctx context.Context, nonce uint64, content fees.Conten
 // Cancel is Replace with an empty transaction.
 func (a *Account) Cancel(ctx context.Context, nonce uint64, sign Signer) (Sent, error) {
 	return a.Replace(ctx, nonce, a.emptyContent(), sign)
+}
+
+// Unmined reports that no block is known to have used a direct payment's nonce. It sends nothing.
+func (a *Account) Unmined(p *Payment) bool {
+	return inspect(a, func(s *state, _ time.Time) bool { return s.unmined(p) })
 }

@@ -20,7 +20,9 @@
 // only when their caller asks.
 //
 // Sync's steps are in resolve.go, lookup.go and finalize.go. Advance's are in
-// advance.go and drain.go, with judge.go for estimates that fail, and backup.go for restored journals.
+// advance.go, drain.go and candidates.go, with judge.go for estimates that fail, backup.go for restored
+// journals and pool.go for pools of keys. Direct payments are batched in dispatch.go. All sends
+// leave through send.go, and window.go learns how many may be unmined at a time.
 //
 // # Rules
 //

@@ -7,17 +7,14 @@ import (
 	"math/big"
 	"time"
 
-	"github.com/ethereum/go-ethereum/core/types"
-	"github.com/ethereum/go-ethereum/params"
-
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
 const (
-	// maxDrained bounds the queued entries that one round looks at.
-	maxDrained = 2 * MaxInFlight
+	// maxDrained bounds the batches that one round tries.
+	maxDrained = 32
 	// maxParkPause bounds the pause between tries of an entry that cannot be sent.
 	maxParkPause = 4 * time.Second
 )
@@ -52,7 +49,7 @@ func (q *Queue) readRound(ctx context.Context, r *round) error {
 			return err
 		},
 		func() (err error) {
-			r.leastNonce, err = a.leastNonce(ctx)
+			r.leastNonce, err = a.leastNonce(ctx, 0)
 			return err
 		},
 		func() (err error) {
@@ -62,6 +59,10 @@ func (q *Queue) readRound(ctx context.Context, r *round) error {
 		func() (err error) {
 			r.balance, err = a.backend.Balance(ctx, a.address)
 			return err
+		},
+		func() error {
+			a.checkDelegation(ctx)
+			return nil
 		},
 	)
 	r.read = err == nil
@@ -85,6 +86,10 @@ func (q *Queue) drain(ctx context.Context) (queued bool, err error) {
 			q.setBlockedBy("")
 			return false, err
 		}
+		if inspect(q.account, func(s *state, _ time.Time) bool { return s.Paused }) {
+			q.setBlockedBy(pausedNote)
+			return true, nil
+		}
 		if p.Key != q.failing.key || p.Version != q.failing.version {
 			q.failing.restart(p)
 			q.parks, q.retryAt = 0, time.Time{}
@@ -107,7 +112,7 @@ func (q *Queue) drain(ctx context.Context) (queued bool, err error) {
 
 // tryFirst tries the first queued entry, and records why if it has to stay.
 func (q *Queue) tryFirst(ctx context.Context, r *round, p *Payment) (outcome, error) {
-	result, reason, err := q.try(ctx, r, p)
+	result, reason, err := q.try(ctx, r, p, true)
 	if result == failing {
 		result, reason, err = q.judge(ctx, r, p, err)
 	}
@@ -127,8 +132,9 @@ func (q *Queue) tryFirst(ctx context.Context, r *round, p *Payment) (outcome, er
 	return result, q.note(ctx, p, reason)
 }
 
-// try sends one queued entry if it can. If its estimate fails, the error is the Verdict.
-func (q *Queue) try(ctx context.Context, r *round, p *Payment) (result outcome, reason string, err error) {
+// try sends a queued entry if it can and, if withFollowers is set, those behind it that are
+// ready too. The results are those of the first. If its estimate fails, the error is the Verdict.
+func (q *Queue) try(ctx context.Context, r *round, p *Payment, withFollowers bool) (result outcome, reason string, err error) {
 	a := q.account
 	// Before the round is read, so that an account without room makes no calls, and after it, which settles the nonce.
 	if blocked, reason := q.blocked(p, r); blocked {
@@ -155,36 +161,30 @@ func (q *Queue) try(ctx context.Context, r *round, p *Payment) (result outcome, 
 	if beyondAnyBalance(p.Content.Value) {
 		return dequeued, "", q.end(ctx, p, Rejected, "insufficient funds: its value is more than any account can hold")
 	}
-	offer, err := r.market.TaggedOffer(fees.Offer{}, p.feeTag())
+	first := candidate{payment: p}
+	first.offer, err = r.offerFor(p)
 	if err != nil {
 		return parked, "", err
 	}
 	// Before the estimate too, which fails in words of the node's choosing when there is too little.
-	content := p.Content
-	if ok, result, reason := q.affords(r, content.Value, max(content.Gas, params.TxGas), offer); !ok {
+	if ok, result, reason := q.affords(r, first.leastCost()); !ok {
 		return result, reason, nil
 	}
-	content.Gas, err = q.gasFor(ctx, p, r.head)
+	candidates := []candidate{first}
+	if withFollowers {
+		candidates = append(candidates, q.followers(ctx, r, p)...)
+	}
+	candidates, err = q.estimateAll(ctx, r, candidates)
 	if _, isVerdict := errors.AsType[*Verdict](err); isVerdict {
 		return failing, "", err
 	} else if err != nil {
 		return parked, "", err
 	}
-	if ok, result, reason := q.affords(r, content.Value, content.Gas, offer); !ok {
+	if ok, result, reason := q.affords(r, candidates[0].cost()); !ok {
 		return result, reason, nil
 	}
-
-	p.Since = r.head
-	err = q.send(ctx, p, false, func() (*types.Transaction, error) {
-		a.mu.Lock()
-		nonce := a.state.freeNonce(r.leastNonce)
-		unchecked := q.unchecked(p) // the chain may have shown more since checkBackup
-		a.mu.Unlock()
-		if unchecked {
-			return nil, errOvertaken
-		}
-		return q.sign(ctx, r.market.Chain, content.Transaction(r.market.Chain, nonce, offer))
-	})
+	candidates = q.affordable(r, candidates)
+	err = q.send(ctx, len(candidates), func() ([]outgoing, error) { return q.signCandidates(ctx, r, candidates) })
 	return q.afterFirstSend(p, err)
 }
 
@@ -201,7 +201,7 @@ func (q *Queue) trySigned(ctx context.Context, p *Payment) (outcome, string, err
 	if rival != "" { // it would push that one out of the pool
 		return dequeued, "", q.end(ctx, p, Rejected, fmt.Sprintf("its nonce is that of entry %q", rival))
 	}
-	err := q.send(ctx, p, false, func() (*types.Transaction, error) { return p.Given, nil })
+	err := q.send(ctx, 1, func() ([]outgoing, error) { return []outgoing{{payment: p, tx: p.Given}}, nil })
 	return q.afterFirstSend(p, err)
 }
 
@@ -237,18 +237,14 @@ func (q *Queue) blocked(p *Payment, r *round) (blocked bool, reason string) {
 	}
 	// Entries behind a gap do not count, as this one may be what fills it.
 	fillsGap := len(flying) > 0 && nonce < flying[0].Nonce
-	return len(flying) >= MaxInFlight && !fillsGap, ""
+	return s.roomFor(p, len(flying), q.account.manager.now()) <= 0 && !fillsGap, ""
 }
 
-// affords reports whether the balance covers a transaction beside those that are not yet mined.
-func (q *Queue) affords(r *round, value *big.Int, gas uint64, offer fees.Offer) (ok bool, result outcome, reason string) {
-	cost := new(big.Int).Mul(offer.Cap, new(big.Int).SetUint64(gas))
-	if value != nil {
-		cost.Add(cost, value)
-	}
+// affords reports whether the balance covers a cost beside those of the transactions that are not yet mined.
+func (q *Queue) affords(r *round, cost *big.Int) (ok bool, result outcome, reason string) {
 	a := q.account
 	a.mu.Lock()
-	cost.Add(cost, a.state.committed())
+	cost = new(big.Int).Add(cost, a.state.committed())
 	moving, waitReason := a.state.moving(), a.state.whyWaiting("", a.manager.now())
 	a.mu.Unlock()
 	switch {

@@ -20,10 +20,13 @@ func (a *Account) finalize(ctx context.Context) (more bool, err error) {
 		return false, nil
 	}
 	a.finalAt = now.Add(pause)
-	final, err := a.backend.FinalBlock(ctx)
+	final, err := a.backend.FinalBlock(ctx, pause)
 	if err != nil {
 		return false, err
 	}
+	a.mu.Lock()
+	a.state.final = final
+	a.mu.Unlock()
 	waiting = slices.DeleteFunc(waiting, func(in Inclusion) bool { return in.Block > final })
 	if len(waiting) == 0 {
 		return false, nil
@@ -64,7 +67,7 @@ func (s *state) awaitingFinality(now time.Time) (blocks []Inclusion, pause time.
 			continue
 		}
 		if len(blocks) == 0 {
-			pause = min(max(4*s.pace(), now.Sub(p.tracking.usedSince)/8), 30*time.Second)
+			pause = min(max(4*s.pace(), now.Sub(p.tracking.usedSince)/3, s.halfwayToFinal(p.Inclusion.Block)), maxFinalityPause)
 		}
 		if len(blocks) == 0 || blocks[len(blocks)-1].BlockHash != p.Inclusion.BlockHash {
 			blocks = append(blocks, p.Inclusion)
@@ -74,6 +77,16 @@ func (s *state) awaitingFinality(now time.Time) (blocks []Inclusion, pause time.
 		}
 	}
 	return blocks, pause
+}
+
+const maxFinalityPause = 30 * time.Second
+
+// halfwayToFinal is half of the time that a block needs to become final, at the chain's pace.
+func (s *state) halfwayToFinal(block uint64) time.Duration {
+	if s.final == 0 || block <= s.final {
+		return 0
+	}
+	return time.Duration(min(block-s.final, 1<<20)) * s.blockTime / 2
 }
 
 // finalized says that a block is on the chain for good.

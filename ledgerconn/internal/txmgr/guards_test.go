@@ -11,6 +11,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/provider"
@@ -347,11 +348,15 @@ type dropsSends struct {
 	to common.Address
 }
 
-func (b dropsSends) Send(ctx context.Context, tx *types.Transaction, avoid []string) Answer {
-	if *tx.To() == b.to {
-		return Answer{Outcome: provider.Accepted, Endpoint: "a"}
+func (b dropsSends) Send(ctx context.Context, txs []*types.Transaction, route direct.Route) (answers []Answer) {
+	for i, tx := range txs {
+		if *tx.To() == b.to {
+			answers = append(answers, Answer{Outcome: provider.Accepted, Endpoint: "a"})
+		} else {
+			answers = append(answers, b.Backend.Send(ctx, txs[i:i+1], route)...)
+		}
 	}
-	return b.Backend.Send(ctx, tx, avoid)
+	return answers
 }
 
 func TestAnEntryThatEveryEndpointDropsSaysSoAndBlocksNoOther(t *testing.T) {
@@ -375,7 +380,7 @@ func TestADirectPaymentNeverHasTheTagOfAnEntry(t *testing.T) {
 		e := s.add(works)
 		s.account.manager.newTag = e.feeTag
 		s.sending = &intent{}
-		sent, err := s.account.Send(t.Context(), e.Content, sign)
+		sent, err := s.account.Send(t.Context(), e.Content, Options{}, sign)
 		expect.OK(t, err)
 		if tag := fees.TagOf(sent.Tx.GasFeeCap()); tag == e.feeTag() {
 			t.Errorf("a direct payment that drew the tag of %s was sent with it: %d", e.Key, tag)

@@ -3,6 +3,8 @@ package txmgr
 import (
 	"context"
 	"errors"
+
+	"github.com/ethereum/go-ethereum/common"
 )
 
 // ErrConflict is wrapped when a Journal refuses a change, as the entry has changed since it was read.
@@ -19,6 +21,8 @@ type Journal interface {
 	// Save stores the record and the entries, all or none, and returns once they are durable.
 	// Each entry must be stored at its Version, and is then stored at the next.
 	Save(ctx context.Context, record Record, entries []Payment) error
+	// Move gives queued entries to another account of the chain, all or none. Each must be stored at its Version.
+	Move(ctx context.Context, entries []Payment, to common.Address) error
 }
 
 // Record is what a Journal keeps of an account beside its entries.
@@ -27,6 +31,8 @@ type Record struct {
 	Floor uint64
 	// Unknown lists the nonces that were used by transactions which the journal never had. It is complete up to Floor.
 	Unknown []Span
+	// Paused keeps queued entries from being sent.
+	Paused bool
 }
 
 // Span is a run of nonces, from First up to but not including End, that unknown transactions used.

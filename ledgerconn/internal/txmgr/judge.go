@@ -13,8 +13,8 @@ import (
 const (
 	// maxFailedInARow is how many entries in a row may fail before the cause is taken to be one that they share.
 	maxFailedInARow = 3
-	// lookAhead bounds the queued entries among which others with the same target are sought.
-	lookAhead = 64
+	// maxCompared bounds the queued entries among which others with the same target are sought.
+	maxCompared = 64
 	// The entries that were passed over are tried again after revisitAfter, or after revisitEach for each if that is longer.
 	revisitAfter = 30 * time.Second
 	revisitEach  = time.Second
@@ -115,7 +115,7 @@ func (q *Queue) failureIsShared(ctx context.Context, p *Payment, inARow int, hea
 	if p.Sequence <= q.failing.heldThrough || inARow >= maxFailedInARow {
 		return true, nil
 	}
-	later, err := q.cfg.Journal.Queued(ctx, p.Sequence, lookAhead)
+	later, err := q.cfg.Journal.Queued(ctx, p.Sequence, maxCompared)
 	if err != nil {
 		return false, err
 	}
@@ -151,7 +151,7 @@ func (q *Queue) overtake(ctx context.Context, r *round, first *Payment) error {
 		if p == nil {
 			return err
 		}
-		result, reason, err := q.try(ctx, r, p)
+		result, reason, err := q.try(ctx, r, p, false)
 		verdict, fails := errors.AsType[*Verdict](err)
 		switch {
 		case result == dequeued && err == nil:

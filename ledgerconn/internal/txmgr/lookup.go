@@ -16,12 +16,20 @@ func (s *state) dueLookups(now time.Time) []*Payment {
 	behindGap := next != nil && s.dropped(next)
 	var due []*Payment
 	for _, p := range s.from(s.count) {
-		wanted := p.managed() || awaited && !p.Released && (p == next || behindGap && p.Nonce <= s.count+maxLookups)
+		wanted := p.managed() && s.worthLookingUp(p, next, now) || !p.managed() && awaited && !p.Released && (p == next || behindGap && p.Nonce <= s.count+maxLookups)
 		if wanted && !p.included() && !now.Before(p.delivery.lookAt) && len(p.wanted()) > 0 && len(due) < maxLookups {
 			due = append(due, p)
 		}
 	}
 	return due
+}
+
+// worthLookingUp leaves out the entries that a pool has taken, while those ahead of them are being mined, and those far back in line.
+func (s *state) worthLookingUp(p, next *Payment, now time.Time) bool {
+	if !p.delivery.inPool || p == next || next != nil && next.delivery.vanished > 0 {
+		return true
+	}
+	return s.depth(p.Nonce) <= usualShare+1 && now.Sub(s.advancedAt) > 2*s.pace()
 }
 
 // dropped reports a payment that no endpoint showed, when it had had time to reach them.
@@ -97,7 +105,7 @@ func (s *state) scheduleLookup(p *Payment, now time.Time) {
 		d.lookPause = 2 * s.pace()
 	}
 	d.lookAt = now.Add(d.lookPause)
-	if gapAt := p.SentAt.Add(s.gapAfter); now.Before(gapAt) && (s.private && d.inPool || gapAt.Before(d.lookAt)) {
+	if gapAt := p.SentAt.Add(s.gapAfter); now.Before(gapAt) && (s.hidden(p) && d.inPool || gapAt.Before(d.lookAt)) {
 		d.lookAt = gapAt
 	}
 }
@@ -128,7 +136,7 @@ func (o lookedUp) apply(s *state, now time.Time) {
 		}
 		// Some pools show nothing. But where they show a later transaction, taking this one and dropping it is a refusal.
 		laterShown := slices.ContainsFunc(s.from(p.Nonce+1), func(later *Payment) bool { return later.delivery.shown })
-		if p.managed() && d.vanished >= 2 && len(o.Others) > 0 && laterShown && !s.private {
+		if p.managed() && d.vanished >= 2 && len(o.Others) > 0 && laterShown && !s.hidden(p) {
 			d.lookPause = 0
 			s.countRefusal(p, Answer{Words: "they accept it, and drop it"}, now)
 		}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -27,6 +29,9 @@ type Manager struct {
 	sleep    func(context.Context, time.Duration) error
 	newTag   func() uint64
 	together func(...func() error) error
+	spawn    func(func())
+
+	reorgs reorgCheck
 
 	mu     sync.Mutex
 	own    map[common.Address]*Account
@@ -37,8 +42,9 @@ type Manager struct {
 func New(backend Backend, gapAfter time.Duration) *Manager {
 	return &Manager{
 		backend: backend, gapAfter: gapAfter,
-		now: time.Now, sleep: sleep, together: together, newTag: func() uint64 { return rand.N[uint64](fees.Tags) },
-		own: map[common.Address]*Account{}, guests: lru.NewBasicLRU[common.Address, *Account](maxGuests),
+		now: time.Now, sleep: sleep, together: together, spawn: func(f func()) { go f() },
+		newTag: func() uint64 { return rand.N[uint64](fees.Tags) },
+		own:    map[common.Address]*Account{}, guests: lru.NewBasicLRU[common.Address, *Account](maxGuests),
 	}
 }
 
@@ -91,6 +97,18 @@ func together(tasks ...func() error) error {
 	}
 	all.Wait()
 	return cmp.Or(errs...)
+}
+
+// sideBySide calls f with each index below n, for a bounded number at a time.
+func (m *Manager) sideBySide(n, limit int, f func(i int)) {
+	var next atomic.Int64
+	work := func() error {
+		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+			f(i)
+		}
+		return nil
+	}
+	_ = m.together(slices.Repeat([]func() error{work}, min(n, limit))...)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

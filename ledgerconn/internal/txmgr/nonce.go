@@ -12,12 +12,47 @@ const maxUnverified = 64
 // claim is a pending nonce that was above the lowest free one.
 type claim struct{ pending, excess uint64 }
 
-// leastNonce reads the account's nonces, and returns the lowest that a new payment may take.
+// nonceReading is a result of readLeastNonce, with the client's other writes up to then.
+type nonceReading struct{ least, otherWrites uint64 }
+
+const (
+	// sharedNonceAge is how long sends that overlap go by one reading of the nonces.
+	sharedNonceAge = time.Second
+	// keptNonceAge is the same for a send that needs no other read, on an account that only we use.
+	keptNonceAge = 30 * time.Second
+	// outsiderMemory is how long after another's transaction the account is taken to be shared.
+	outsiderMemory = 10 * time.Minute
+)
+
+// leastNonce is readLeastNonce, unless a reading is newer than maxAge and the client has made no other write since.
+func (a *Account) leastNonce(ctx context.Context, maxAge time.Duration) (uint64, error) {
+	if least, ok := a.recentLeastNonce(maxAge); ok {
+		return least, nil
+	}
+	reading, err := a.nonces.Get(ctx, a.manager.now(), 0, func(ctx context.Context) (nonceReading, error) {
+		writes := a.backend.OtherWrites()
+		least, err := a.readLeastNonce(ctx)
+		return nonceReading{least, writes}, err
+	})
+	return reading.least, err
+}
+
+func (a *Account) recentLeastNonce(maxAge time.Duration) (least uint64, ok bool) {
+	reading, ok := a.nonces.Peek(a.manager.now(), maxAge)
+	return reading.least, ok && reading.otherWrites == a.backend.OtherWrites()
+}
+
+// keepsNonce reports that our own count of the nonces can stand in for a node's.
+func (s *state) keepsNonce(now time.Time) bool {
+	return now.Sub(s.acceptedAt) < keptNonceAge && now.Sub(s.outsiderAt) > outsiderMemory
+}
+
+// readLeastNonce reads the account's nonces, and returns the lowest that a new payment may take.
 // Pass that to freeNonce, which also knows what we have sent meanwhile.
 //
 // A pending nonce below the latest one, or below what we sent, is ignored. One above them
 // tells of transactions from elsewhere, such as an earlier run, and is checked before it is believed.
-func (a *Account) leastNonce(ctx context.Context) (uint64, error) {
+func (a *Account) readLeastNonce(ctx context.Context) (uint64, error) {
 	pending, free, err := a.readNonces(ctx)
 	if err != nil || pending <= free {
 		return 0, err
@@ -57,6 +92,9 @@ func (a *Account) readNonces(ctx context.Context) (pending, free uint64, err err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if s := &a.state; s.counted && max(latest, pending) > s.freeNonce(s.believedPending) {
+		s.outsiderAt = a.manager.now()
+	}
 	err = a.observeLocked(ctx, counted{count: latest})
 	return pending, a.state.freeNonce(0), err
 }

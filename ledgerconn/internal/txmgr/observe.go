@@ -51,6 +51,10 @@ func (o counted) apply(s *state, now time.Time) {
 		s.head = o.head
 	}
 	count := max(o.count, s.Floor)
+	if count > s.count && s.counted {
+		s.advancedAt = now
+		s.hastenRefused(count)
+	}
 	if count >= s.count {
 		s.lowReads = 0
 		s.setCount(count)
@@ -66,6 +70,15 @@ func (o counted) apply(s *state, now time.Time) {
 	s.counted = true
 	s.accountForNonces()
 	s.forget(now)
+}
+
+// hastenRefused ends the pauses of the payments that may have been refused only for those that have now been mined.
+func (s *state) hastenRefused(count uint64) {
+	for _, p := range s.from(count) {
+		if d := &p.delivery; d.missing && !p.Released && (d.crowdedOut || p.Nonce == count) {
+			d.sendAt = time.Time{}
+		}
+	}
 }
 
 func (s *state) setCount(count uint64) {
@@ -103,8 +116,9 @@ func (s *state) accountForNonces() {
 type used struct {
 	use Use
 	// result is Succeeded, Failed or NoReceipt, and reason says why it failed. They matter only if the use is ours.
-	result Result
-	reason string
+	result  Result
+	reason  string
+	receipt *Receipt
 }
 
 func (o used) apply(s *state, now time.Time) {
@@ -132,7 +146,13 @@ func (o used) apply(s *state, now time.Time) {
 		if p.Inclusion == inclusion || sameBlock && inclusion.Result == NoReceipt {
 			continue
 		}
-		p.Inclusion, p.Held = inclusion, false
+		p.Inclusion, p.Held, p.Receipt = inclusion, false, nil
+		if p.isEntry() {
+			p.Receipt = o.receipt
+		}
+		if inclusion.Result == Displaced {
+			p.Receipt = nil // it is another payment's
+		}
 		p.tracking = tracking{usedSince: now}
 		if inclusion.Result == Failed {
 			p.Reason = o.reason
@@ -147,8 +167,10 @@ func (o used) apply(s *state, now time.Time) {
 func (s *state) countFailure(p *Payment) {
 	if p.isEntry() && p.Inclusion.Result == Failed {
 		s.failedInARow++
+		s.succeededInARow = 0
 	} else if p.isEntry() && p.Inclusion.Result == Succeeded {
 		s.failedInARow = 0
+		s.succeededInARow++
 	}
 }
 
@@ -179,7 +201,7 @@ func (o orphaned) apply(s *state, now time.Time) {
 		if !p.included() || p.Inclusion.BlockHash != o.block {
 			continue
 		}
-		p.Inclusion, p.Held = Inclusion{}, false
+		p.Inclusion, p.Held, p.Receipt = Inclusion{}, false, nil
 		p.tracking = tracking{}
 		p.delivery = delivery{tried: p.delivery.tried, firstSentAt: now, sentHead: s.head, lookAt: now, trouble: "a reorg took its nonce out of its block"}
 		s.setCount(max(min(s.count, p.Nonce), s.Floor))

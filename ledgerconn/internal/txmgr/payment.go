@@ -83,8 +83,12 @@ type Payment struct {
 	Sequence, Version uint64
 	Content           fees.Content
 	// Given is set if the caller signed the transaction.
-	Given  *types.Transaction
-	Expiry time.Time
+	Given   *types.Transaction
+	Expiry  time.Time
+	Options Options
+	// Pool names the accounts among which the entry may move, until it is Pinned to one.
+	Pool   string
+	Pinned bool
 
 	State  State
 	Reason string
@@ -112,6 +116,8 @@ type Payment struct {
 	// Requeue says that its cancellation was refused too, so the refusals were not about this payment.
 	Requeue   bool
 	Inclusion Inclusion
+	// Receipt is that of an entry's transaction in a block, its empty one included, if an endpoint had it.
+	Receipt *Receipt
 
 	SubmittedAt, SignedAt, SentAt, FinalAt time.Time
 	Sends                                  int
@@ -139,6 +145,8 @@ type delivery struct {
 	sentHead    uint64    // the head at that time
 	trouble     string    // what last went wrong
 
+	crowdedOut    bool // its last send was refused for the transactions ahead of it
+	raiseOnce     bool // the operator has asked for a speed-up
 	outbid        bool // its last send was refused as too small a raise
 	uncancellable bool // its empty transaction could not be signed
 	gaveUpOnFee   bool // it was given up while it was refused for its fee
@@ -181,7 +189,18 @@ func (p *Payment) cancelling() bool { return p.Cancel != "" }
 // Final reports that nothing on the chain can change the payment any more.
 func (p *Payment) Final() bool { return !p.FinalAt.IsZero() }
 
-func (p *Payment) overdue(now time.Time) bool { return !p.Expiry.IsZero() && !now.Before(p.Expiry) }
+// SendBy is the earlier of its expiry and its deadline, or zero if it has neither.
+func (p *Payment) SendBy() time.Time {
+	if deadline := p.Options.Deadline; p.Expiry.IsZero() || !deadline.IsZero() && deadline.Before(p.Expiry) {
+		return deadline
+	}
+	return p.Expiry
+}
+
+func (p *Payment) overdue(now time.Time) bool { return !p.SendBy().IsZero() && !now.Before(p.SendBy()) }
+
+// movable reports a queued entry that another account of its pool could pay.
+func (p *Payment) movable() bool { return p.Pool != "" && !p.Pinned }
 
 // variant returns the variant with that hash, or nil.
 func (p *Payment) variant(hash common.Hash) *Variant {
@@ -267,6 +286,7 @@ func (p *Payment) end(state State, reason string, now time.Time) {
 func (p *Payment) requeue(reason string) {
 	*p = Payment{
 		Key: p.Key, Sequence: p.Sequence, Version: p.Version, Content: p.Content, Given: p.Given, Expiry: p.Expiry,
+		Options: p.Options, Pool: p.Pool, Pinned: p.Pinned,
 		SubmittedAt: p.SubmittedAt, ClearedBelow: p.ClearedBelow, State: Queued, Reason: reason,
 	}
 }
@@ -275,6 +295,7 @@ func (p *Payment) requeue(reason string) {
 func (p *Payment) Snapshot() Payment {
 	return Payment{
 		Key: p.Key, Sequence: p.Sequence, Version: p.Version, Content: p.Content, Given: p.Given, Expiry: p.Expiry,
+		Options: p.Options, Pool: p.Pool, Pinned: p.Pinned, Receipt: p.Receipt,
 		State: p.State, Reason: p.Reason, Held: p.Held, Unproven: p.Unproven, ClearedBelow: p.ClearedBelow,
 		Variants: slices.Clone(p.Variants), Nonce: p.Nonce, Since: p.Since, Accepted: p.Accepted, Released: p.Released,
 		ResendOnce: p.ResendOnce, Cancel: p.Cancel, CancelNote: p.CancelNote, Requeue: p.Requeue, Inclusion: p.Inclusion,

@@ -17,6 +17,8 @@ const (
 	// A first transaction that is refused for its fee is priced again so many times, by so many percent, which about doubles it.
 	maxRepricings = 3
 	repricingBump = 25
+	// speedUpBump is the least by which an operator's speed-up raises the fees.
+	speedUpBump = 25
 )
 
 // policy names one of the caller's policies.
@@ -43,6 +45,9 @@ func (s *state) plan(p *Payment, now time.Time, denied policy) action {
 	if !s.has(p) || !s.unmined(p) || p.Released && s.holder(p.Nonce, p) != nil || now.Before(d.sendAt) {
 		return action{}
 	}
+	if d.crowdedOut && s.depth(p.Nonce) > s.window.size(now) && !p.ResendOnce {
+		return action{}
+	}
 	wanted := p.wanted()
 	signable := s.signable(p, now)
 	if len(wanted) == 0 { // its cancellation has yet to be signed
@@ -50,6 +55,9 @@ func (s *state) plan(p *Payment, now time.Time, denied policy) action {
 			return action{bump: fees.MinBump}
 		}
 		return action{}
+	}
+	if d.raiseOnce && signable {
+		return action{bump: speedUpBump}
 	}
 	mayRaise := signable && denied&raisePolicy == 0
 	growing := min(fees.MinBump+bumpStep*int64(d.underpriced), maxBump)
@@ -80,11 +88,26 @@ func (s *state) plan(p *Payment, now time.Time, denied policy) action {
 	}
 
 	// A relay shows nothing, so there a payment that is missing is only one that is slow.
-	waiting := d.inPool || s.private
-	if mayRaise && waiting && !newest.refused() && p.Nonce == s.count && now.Sub(p.SignedAt) > 4*s.pace() {
+	waiting := d.inPool || s.hidden(p)
+	if mayRaise && waiting && !newest.refused() && s.holdsUpTheLine(p, newest.Tx) && now.Sub(p.SignedAt) > 4*s.pace() {
 		return action{bump: fees.MinBump, needs: raisePolicy}
 	}
 	return action{}
+}
+
+// holdsUpTheLine reports a payment that is next to be mined, or that was waiting
+// behind one which got stuck and offers no more than that did.
+func (s *state) holdsUpTheLine(p *Payment, tx *types.Transaction) bool {
+	return p.Nonce == s.count || s.stuck != nil && p.SignedAt.Before(s.stuckAt) && fees.OffersNoMore(tx, s.stuck)
+}
+
+// raising says that the policy has let a payment's fees be raised.
+type raising struct{ payment *Payment }
+
+func (o raising) apply(s *state, now time.Time) {
+	if wanted := o.payment.wanted(); o.payment.Nonce == s.count && len(wanted) > 0 {
+		s.stuck, s.stuckAt = wanted[0].Tx, now
+	}
 }
 
 func (s *state) signable(p *Payment, now time.Time) bool {
@@ -94,7 +117,7 @@ func (s *state) signable(p *Payment, now time.Time) bool {
 	if p.cancelling() {
 		return len(p.Variants) < MaxVariants || len(p.wanted()) == 0
 	}
-	return p.Given == nil && len(p.Variants) < maxPaying
+	return p.Given == nil && len(p.Variants) < maxPaying && (!p.Options.fixedPrice() || p.delivery.raiseOnce)
 }
 
 // variantToResend is the newest. While that is refused, it takes turns with the newest that was not.
@@ -123,14 +146,21 @@ func (o idled) apply(s *state, now time.Time) {
 	s.review(p, now)
 }
 
-// lapsed gives up on the entries whose expiry has passed while endpoints only refused them.
+// lapsed gives up on the entries whose deadline has passed, and on those whose expiry has while endpoints only refused them.
 type lapsed struct{}
 
 func (lapsed) apply(s *state, now time.Time) {
 	for _, p := range s.inFlight() {
-		if p.overdue(now) && p.allRefused() && !p.cancelling() && s.canSign {
+		switch {
+		case p.cancelling() || !s.canSign:
+			continue
+		case p.Options.pastDeadline(now):
+			s.cancel(p, ByExpiry, deadlineNote)
+		case p.overdue(now) && p.allRefused():
 			s.cancel(p, ByExpiry, expiredNote)
-			s.review(p, now)
+		default:
+			continue
 		}
+		s.review(p, now)
 	}
 }

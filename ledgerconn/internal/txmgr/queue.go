@@ -28,6 +28,10 @@ type QueueConfig struct {
 	Rounds *semaphore.Weighted
 	// Pace is called before each send, and may wait.
 	Pace func(context.Context) error
+	// MaxBatch, if not 0, bounds the entries that leave at once.
+	MaxBatch int
+	// Siblings returns the queues of the other accounts in a pool.
+	Siblings func(ctx context.Context, pool string) ([]*Queue, error)
 	// Abort ends a send whose bytes are saved. That outlasts the round's context, as cutting it would leave the entry in doubt.
 	Abort context.Context
 }
@@ -41,15 +45,23 @@ type Queue struct {
 
 	// Only Advance uses these, and it runs one at a time.
 	failing failingEntry
-	audit   audit
-	parks   int       // rounds in a row in which the first queued entry could not be sent
-	retryAt time.Time // before which that is not tried again
+	// lookAhead, if not 0, bounds the entries that are estimated together, after one of them has failed.
+	lookAhead int
+	parks     int       // rounds in a row in which the first queued entry could not be sent
+	retryAt   time.Time // before which that is not tried again
+
+	audit    audit
+	auditing lock // lets one investigation run at a time, as the accounts of a pool ask each other
+	// handedThrough is the Sequence up to which HandOver has looked.
+	handedThrough uint64
 
 	mu sync.Mutex // guards the causes that Problem reports
 	// syncErr and sendErr are the errors of the last rounds, and blockedBy is why the first queued entry waits.
 	syncErr, sendErr error
 	blockedBy        string
-	signingSince     time.Time // zero unless the signer is at work
+	// signing counts the calls of the signer that are under way. None has returned since signingSince.
+	signing      int
+	signingSince time.Time
 }
 
 // Attach loads the account's entries, whose nonces are then kept from direct payments.
@@ -62,7 +74,7 @@ func (a *Account) Attach(ctx context.Context, cfg QueueConfig) (*Queue, error) {
 	if cfg.Signer != nil {
 		a.choosesNonces.Store(true)
 	}
-	a.queue = &Queue{account: a, cfg: cfg, wakeSender: make(chan struct{}, 1), wakeWatcher: make(chan struct{}, 1)}
+	a.queue = &Queue{account: a, cfg: cfg, auditing: make(lock, 1), wakeSender: make(chan struct{}, 1), wakeWatcher: make(chan struct{}, 1)}
 	a.state.inherited, a.state.canSign, a.stale = cfg.Inherited, cfg.Signer != nil, true
 	if err := a.reloadLocked(ctx); err != nil {
 		a.queue = nil
@@ -97,7 +109,7 @@ func (q *Queue) Problem() error {
 	})
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !q.signingSince.IsZero() && a.manager.now().Sub(q.signingSince) >= slowSigner {
+	if q.signing > 0 && a.manager.now().Sub(q.signingSince) >= slowSigner {
 		return errors.New("its signer is not answering")
 	}
 	if err := cmp.Or(q.sendErr, q.syncErr); err != nil {

@@ -72,9 +72,9 @@ func (a *Account) outcomeOf(ctx context.Context, use Use, receipt *Receipt) used
 	case receipt == nil:
 		return used{use: use, result: NoReceipt}
 	case receipt.Failed:
-		return used{use: use, result: Failed, reason: a.backend.RevertReason(ctx, receipt)}
+		return used{use: use, result: Failed, reason: a.backend.RevertReason(ctx, receipt), receipt: receipt}
 	}
-	return used{use: use, result: Succeeded}
+	return used{use: use, result: Succeeded, receipt: receipt}
 }
 
 // cannotFail reports a transfer that runs no code, so that being in a block shows its success.

@@ -23,6 +23,9 @@ func (o sent) failed(s *state, v *Variant, now time.Time) {
 	// After a lost reply it is looked up first. After a refusal there is no need, as a resend would say "already known".
 	d.missing = !d.inPool && o.Outcome == provider.Rejected
 
+	d.crowdedOut = o.Refusal == dialect.PoolFull || o.Refusal == dialect.NonceEarly
+	s.window.recordRefused(s.depth(p.Nonce), o.Refusal, now)
+
 	taken := o.Refusal == dialect.ReplacementUnderpriced || o.Refusal == dialect.NonceInPool
 	outbid := taken && firstOfVariant && len(p.Variants) > 1
 	if !p.managed() {
@@ -129,7 +132,7 @@ type unsigned struct {
 func (o unsigned) apply(s *state, now time.Time) {
 	d := &o.payment.delivery
 	d.trouble = "replacing its transaction failed: " + o.words
-	d.signAt = now.Add(4 * s.pace())
+	d.signAt, d.raiseOnce = now.Add(4*s.pace()), false
 	if p := o.payment; p.Cancel == ByRefusal && len(p.wanted()) == 0 { // so that it goes on if the refusals end
 		p.Cancel, d.uncancellable = "", true
 		s.touch(p)

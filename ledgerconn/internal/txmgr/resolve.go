@@ -29,7 +29,8 @@ func (s *state) unresolved(now time.Time, limit int) []*Payment {
 }
 
 // readReceipts asks for the receipt of every variant, refused ones too, whose nonce is used.
-func (a *Account) readReceipts(ctx context.Context) error {
+// It reports whether it found all that it asked for, and more may be left.
+func (a *Account) readReceipts(ctx context.Context) (more bool, err error) {
 	var (
 		hashes []common.Hash
 		uses   []Use
@@ -43,7 +44,7 @@ func (a *Account) readReceipts(ctx context.Context) error {
 	}
 	a.mu.Unlock()
 	if len(hashes) == 0 {
-		return nil
+		return false, nil
 	}
 	receipts, err := canonicalReceipts(ctx, a.backend, hashes)
 	var found []observation
@@ -52,7 +53,8 @@ func (a *Account) readReceipts(ctx context.Context) error {
 			found = append(found, a.outcomeOf(ctx, uses[i].in(r), r))
 		}
 	}
-	return cmp.Or(a.observe(ctx, found...), err)
+	err = cmp.Or(a.observe(ctx, found...), err)
+	return len(found) >= maxReceipts && err == nil, err
 }
 
 // useOf describes a transaction of ours whose block is not yet known.

@@ -10,10 +10,10 @@ import (
 	"github.com/rpcrotor/rpcrotor/provider"
 )
 
-// refusedLike returns a refused payment that does the same, or nil.
-func (s *state) refusedLike(content fees.Content) *Payment {
+// refusedLike returns a refused payment that does the same and is not claimed, or nil.
+func (s *state) refusedLike(content fees.Content, claimed func(*Payment) bool) *Payment {
 	for _, p := range s.refused {
-		if fees.ContentOf(p.Variants[0].Tx).SameEffect(content) {
+		if fees.ContentOf(p.Variants[0].Tx).SameEffect(content) && !claimed(p) {
 			return p
 		}
 	}
@@ -30,7 +30,7 @@ func (s *state) canReuse(p *Payment) bool {
 func (a *Account) settleRefused(ctx context.Context, content fees.Content) (Sent, error) {
 	for {
 		p := inspect(a, func(s *state, _ time.Time) *Payment {
-			if p := s.refusedLike(content); p != nil && !s.canReuse(p) {
+			if p := s.refusedLike(content, func(*Payment) bool { return false }); p != nil && !s.canReuse(p) {
 				return p
 			}
 			return nil

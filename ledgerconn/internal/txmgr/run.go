@@ -126,6 +126,9 @@ func (q *Queue) watch(ctx context.Context) {
 		pause := a.state.backoff(failures, 8*time.Second) * 3 / 2 // by then the next block should have woken it
 		if busy != active {
 			_, pause = a.state.awaitingFinality(a.manager.now())
+			if _, reorgPause := a.state.onlyAwaitingFinality(a.manager.now()); reorgPause > 0 {
+				pause = min(pause, reorgPause)
+			}
 		}
 		a.mu.Unlock()
 		if busy == active && unfollow == nil {

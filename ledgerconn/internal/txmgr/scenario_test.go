@@ -26,7 +26,7 @@ func newScenario(t *testing.T) scenario {
 	s := newSimulation(0)
 	s.blocks, s.final, s.finalDepth = s.blocks[:1], 0, 4
 	s.listsPools, s.hidesPools, s.resend, s.raise = true, false, true, false
-	s.endpoints = nil
+	s.endpoints, s.share, s.broadcasts = nil, 0, false
 	for range 2 {
 		s.endpoints = append(s.endpoints, []*simNode{{view: s.view, pool: map[uint64]*types.Transaction{}, minBump: 10}})
 	}
@@ -169,7 +169,7 @@ func TestEntriesWithTheirOwnGasStopRevertingOnChain(t *testing.T) {
 		s.add(pausable).Content.Gas = simGas
 	}
 	s.pass(60)
-	s.expectStates("while the token is paused", fmt.Sprintf("queued:%d reverted:%d", 100-MaxInFlight, MaxInFlight))
+	s.expectStates("while the token is paused", fmt.Sprintf("queued:%d reverted:%d", 100-usualShare, usualShare))
 }
 
 func TestAnEntryThatFailsAloneIsRejectedOnceThatHasLasted(t *testing.T) {
@@ -190,7 +190,15 @@ func TestUnminedEntriesAreBounded(t *testing.T) {
 	s.minTip = 1e9
 	s.addMany(40, works)
 	s.pass(5)
-	s.expectStates("while nothing is mined", fmt.Sprintf("pending:%d queued:%d", MaxInFlight, 40-MaxInFlight))
+	s.expectStates("while no call has been mined", fmt.Sprintf("pending:%d queued:%d", usualShare, 40-usualShare))
+
+	s = newScenario(t)
+	s.minTip = 1e9
+	for range MaxInFlight + 40 {
+		s.add(works).Content.Data = nil
+	}
+	s.pass(5)
+	s.expectStates("while no transfer is mined", fmt.Sprintf("pending:%d queued:40", MaxInFlight))
 }
 
 func TestTheSavedFloorOutlastsANodeThatLags(t *testing.T) {

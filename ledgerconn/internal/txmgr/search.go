@@ -162,7 +162,7 @@ func (u *indirectUse) anchor(ctx context.Context, a *Account, head uint64) error
 		}
 		u.use.Block, u.use.BlockHash, u.anchored = head, header.Hash, true
 	}
-	final, err := a.backend.FinalBlock(ctx)
+	final, err := a.backend.FinalBlock(ctx, 0)
 	if err != nil || final < u.use.Block {
 		return err
 	}

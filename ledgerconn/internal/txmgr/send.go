@@ -11,6 +11,7 @@ import (
 	"github.com/ethereum/go-ethereum/params"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
@@ -18,42 +19,104 @@ import (
 // errOvertaken says that a send was dropped, as its entry changed while it was being prepared.
 var errOvertaken = errors.New("the entry changed while its send was being prepared")
 
-// transmit is the way of every send: it records the transaction, sends it once, and
-// records the answer. An error with an empty Answer means that nothing left. The caller has the turn.
-func (a *Account) transmit(ctx context.Context, p *Payment, tx *types.Transaction, empty bool) (Answer, error) {
-	avoid, err := a.beforeSend(ctx, p, tx, empty)
-	if err != nil {
-		return Answer{}, err
-	}
-	result := sent{payment: p, tx: tx, Answer: a.backend.Send(ctx, tx, avoid)}
-	if managed := inspect(a, func(*state, time.Time) bool { return p.managed() }); managed && result.Judged {
-		a.explainRefusal(ctx, &result)
-	}
-	return result.Answer, a.observe(ctx, result)
+// outgoing is a signed transaction that is about to be sent.
+type outgoing struct {
+	payment *Payment
+	tx      *types.Transaction
+	empty   bool
+	// request is set if a caller of Send is waiting for it.
+	request *request
 }
 
-// beforeSend saves the transaction, and returns the endpoints that it should not go to.
-func (a *Account) beforeSend(ctx context.Context, p *Payment, tx *types.Transaction, empty bool) (avoid []string, err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	s := &a.state
-	if p.managed() {
-		first := len(p.Variants) == 0
-		outdated := !first && (!s.has(p) || p.included()) || first && p.overdue(a.manager.now())
-		if outdated || empty != p.cancelling() || a.stale || a.queue == nil {
-			return nil, errOvertaken
-		}
-	} else if len(p.Variants) >= MaxVariants && p.variant(tx.Hash()) == nil {
-		return nil, fail(ErrInvalid, "nonce %d already has %d transactions", tx.Nonce(), MaxVariants)
-	}
-	if err := a.observeLocked(ctx, leaving{p, tx, empty}); err != nil {
-		sent{payment: p, tx: tx, Outcome: provider.NotSent}.apply(s, a.manager.now())
-		s.changed = nil
+// transmit is the way of every send: it records the transactions, sends them once and in order, and
+// records the answers. It answers as many of them as could go in one batch, which is
+// at least one unless there is an error. The rest did not leave. The caller has the turn.
+func (a *Account) transmit(ctx context.Context, batch []outgoing) ([]Answer, error) {
+	batch, route, err := a.beforeSend(ctx, batch)
+	if err != nil {
 		return nil, err
 	}
+	txs := make([]*types.Transaction, len(batch))
+	for i, out := range batch {
+		txs[i] = out.tx
+	}
+	answers := a.backend.Send(ctx, txs, route)
+
+	results := make([]sent, len(batch))
+	a.manager.sideBySide(len(batch), maxBatch, func(i int) {
+		p := batch[i].payment
+		results[i] = sent{payment: p, tx: txs[i], Answer: answers[i]}
+		if answers[i].Judged && inspect(a, func(*state, time.Time) bool { return p.managed() }) {
+			a.explainRefusal(ctx, &results[i])
+		}
+	})
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i, result := range results {
+		if r := batch[i].request; r != nil {
+			r.record(&a.state, result, a.manager.now())
+		} else {
+			result.apply(&a.state, a.manager.now())
+		}
+	}
+	return answers, a.observeLocked(ctx)
+}
+
+// beforeSend saves the transactions that can go in one batch, from the first on, and returns them with their route.
+func (a *Account) beforeSend(ctx context.Context, all []outgoing) (batch []outgoing, route direct.Route, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s, first := &a.state, all[0].payment
+	if err := a.mayLeave(all[0]); err != nil {
+		return nil, route, err
+	}
+	var (
+		leavings []observation
+		size     uint64
+	)
+	for i, out := range all {
+		size += out.tx.Size()
+		if i > 0 && (size > maxBatchBytes || out.payment.Options.Route != first.Options.Route || a.mayLeave(out) != nil) {
+			break
+		}
+		leavings = append(leavings, leaving{out.payment, out.tx, out.empty})
+	}
+	batch = all[:len(leavings)]
+	if err := a.observeLocked(ctx, leavings...); err != nil {
+		for _, out := range batch {
+			sent{payment: out.payment, tx: out.tx, Outcome: provider.NotSent}.apply(s, a.manager.now())
+		}
+		s.changed = nil
+		return nil, route, err
+	}
+	for _, out := range batch {
+		if out.request != nil {
+			out.request.left = Sent{Payment: out.payment, Tx: out.tx}
+		}
+	}
 	// Avoiding all but one of those that were tried goes round the endpoints.
-	tried := p.delivery.tried
-	return slices.Clone(tried[max(len(tried)-max(s.writers-1, 0), 0):]), nil
+	tried := first.delivery.tried
+	avoid := slices.Clone(tried[max(len(tried)-max(s.writers-1, 0), 0):])
+	return batch, first.Options.Route.avoiding(avoid), nil
+}
+
+// mayLeave returns an error if things have changed since the transaction was prepared. The caller holds mu.
+func (a *Account) mayLeave(out outgoing) error {
+	s, p := &a.state, out.payment
+	switch {
+	case out.request != nil && out.request.abandoned:
+		return errOvertaken
+	case p.managed():
+		first := len(p.Variants) == 0
+		outdated := !first && (!s.has(p) || p.included()) || first && (p.overdue(a.manager.now()) || s.Paused && p.isEntry())
+		if outdated || out.empty != p.cancelling() || a.stale || a.queue == nil {
+			return errOvertaken
+		}
+	case len(p.Variants) >= MaxVariants && p.variant(out.tx.Hash()) == nil:
+		return fail(ErrInvalid, "nonce %d already has %d transactions", out.tx.Nonce(), MaxVariants)
+	}
+	return nil
 }
 
 // hiddenFees allows for what a chain charges beside gas, as rollups do for their data.
@@ -97,7 +160,7 @@ func (a *Account) signReplacement(ctx context.Context, sign Signer, r replacemen
 	if err != nil {
 		return nil, err
 	}
-	offer, err := market.TaggedOffer(least, r.tag)
+	offer, err := market.For(r.pricing).TaggedOffer(least, r.tag)
 	if err != nil {
 		return nil, err
 	}
@@ -111,11 +174,14 @@ type replacement struct {
 	rivals  []*types.Transaction
 	bump    int64
 	tag     uint64
+	pricing fees.Pricing
 }
 
 // replacementFor describes one that outbids every transaction which holds the payment's nonce.
 func (s *state) replacementFor(p *Payment, content fees.Content, bump int64) replacement {
 	r := replacement{nonce: p.Nonce, content: content, bump: bump, tag: p.feeTag()}
+	// A price that the caller fixed would leave no room above it.
+	r.pricing.Urgent = p.Options.Pricing.Urgent || p.delivery.raiseOnce
 	for _, other := range s.at(p.Nonce) {
 		if other != p && other.Released {
 			continue
@@ -150,6 +216,14 @@ func (a *Account) estimate(ctx context.Context, content fees.Content) (uint64, e
 		return gas, err
 	}
 	return 0, verdict.Err // which is no Verdict, as nothing confirmed it
+}
+
+// priceBlobs sets the fee cap of the content's blobs, if it has any.
+func (a *Account) priceBlobs(ctx context.Context, content *fees.Content) (err error) {
+	if len(content.BlobHashes) > 0 {
+		content.BlobFeeCap, err = a.backend.BlobFeeCap(ctx)
+	}
+	return err
 }
 
 // newestBlock is the head, or the highest block that has held one of our transactions if that is higher.

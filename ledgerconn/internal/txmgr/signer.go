@@ -1,58 +1,90 @@
 package txmgr
 
 import (
+	"cmp"
 	"context"
 	"math/big"
 	"runtime/debug"
+	"time"
 
 	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/workerpool"
 )
 
-// maxSigning bounds the calls of one account's signers that have not returned.
-const maxSigning = 4
+const (
+	// maxSigning bounds the transactions of one batch that are being signed at a time.
+	maxSigning = 32
+	// maxHung is how many calls of an account's signers may hang before no more are made.
+	maxHung = 4
+)
 
-// Signer signs a transaction for a chain. It returns soon after ctx ends.
-type Signer func(ctx context.Context, chain *big.Int, tx *types.Transaction) (*types.Transaction, error)
+// Signer signs a transaction for a chain.
+type Signer = func(ctx context.Context, chain *big.Int, tx *types.Transaction) (*types.Transaction, error)
 
-// Signer adapts a caller's function. That has no context, so it runs in a goroutine which is left behind if it hangs.
-func (a *Account) Signer(sign bind.SignerFn) Signer {
+// UserAccount has the fields of ledgerconn.Account, which documents them, so that either converts to the other.
+type UserAccount struct {
+	Address     common.Address
+	Signer      bind.SignerFn
+	Sign        Signer
+	SignTimeout time.Duration
+}
+
+// Signer wraps a caller's signer, so that its result is checked, and so that it returns soon
+// after ctx ends or its time is up. One that ignores its context is left behind in its goroutine.
+func (a *Account) Signer(user UserAccount) Signer {
+	sign, timeout := user.Sign, user.SignTimeout
+	if sign == nil && user.Signer != nil {
+		sign = func(_ context.Context, _ *big.Int, tx *types.Transaction) (*types.Transaction, error) {
+			return user.Signer(a.address, tx)
+		}
+	}
 	return func(ctx context.Context, chain *big.Int, tx *types.Transaction) (*types.Transaction, error) {
 		if sign == nil {
 			return nil, fail(ErrSigning, "the account %s has no signer", a.address)
 		}
-		if !a.signing.TryAcquire(1) {
-			return nil, fail(ErrSigning, "the signer of %s has not returned from its last %d calls", a.address, maxSigning)
+		if hung := a.hungSigners.Load(); hung >= maxHung {
+			return nil, fail(ErrSigning, "the signer of %s has not returned from its last %d calls", a.address, hung)
 		}
-		type result struct {
-			tx  *types.Transaction
-			err error
-		}
-		done := make(chan result, 1)
-		go func() {
-			signed, err := a.signChecked(sign, chain, tx)
-			a.signing.Release(1)
-			done <- result{signed, err}
-		}()
 		wait, cancel := withMaxWait(ctx)
+		if timeout > 0 {
+			cancel()
+			wait, cancel = context.WithTimeout(ctx, timeout)
+		}
 		defer cancel()
+		var (
+			signed *types.Transaction
+			err    error
+		)
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			signed, err = a.signChecked(wait, sign, chain, tx)
+		}()
 		select {
-		case r := <-done:
-			return r.tx, r.err
+		case <-done:
+			if err == nil || wait.Err() == nil {
+				return signed, err
+			}
 		case <-wait.Done():
+			a.hungSigners.Add(1)
+			go func() {
+				<-done
+				a.hungSigners.Add(-1)
+			}()
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		return nil, fail(ErrSigning, "the signer of %s did not answer within %v", a.address, maxWait)
+		return nil, fail(ErrSigning, "the signer of %s did not answer within %v", a.address, cmp.Or(timeout, maxWait))
 	}
 }
 
 // signChecked makes sure that the signer signed what it was given, as this account.
-func (a *Account) signChecked(sign bind.SignerFn, chain *big.Int, tx *types.Transaction) (signed *types.Transaction, err error) {
+func (a *Account) signChecked(ctx context.Context, sign Signer, chain *big.Int, tx *types.Transaction) (signed *types.Transaction, err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			signed, err = nil, &workerpool.PanicError{Value: value, Stack: debug.Stack()}
@@ -60,7 +92,7 @@ func (a *Account) signChecked(sign bind.SignerFn, chain *big.Int, tx *types.Tran
 	}()
 	scheme := types.LatestSignerForChainID(chain)
 	asked := scheme.Hash(tx) // first, as a signer may decode into its argument
-	signed, err = sign(a.address, tx)
+	signed, err = sign(ctx, new(big.Int).Set(chain), tx)
 	if err != nil {
 		return nil, fail(ErrSigning, "signing as %s: %w", a.address, err)
 	}

@@ -59,7 +59,7 @@ func TestHistoriesPayOnceAndEnd(t *testing.T) {
 	}
 	for _, what := range []string{
 		string(Mined), string(Reverted), string(Rejected), string(Replaced), string(Expired),
-		"crashes", "restores", "reorgs", "outside", "held", "retries", "direct",
+		"crashes", "restores", "reorgs", "outside", "held", "retries", "direct", "batches", "bursts", "crowded out", "moves",
 	} {
 		if tally[what] == 0 {
 			t.Errorf("no history had any of %q, so the simulation does not test that", what)
@@ -87,6 +87,9 @@ type simulation struct {
 	resend, raise          bool
 	poolsFull              bool // which they call underpriced
 	samePayee              bool
+	broadcasts             bool
+	share                  uint64 // how many of the account's transactions a pool takes, or 0 for any number
+	restored               bool
 
 	disk, backup simDisk
 	process      *simProcess
@@ -132,6 +135,8 @@ func newSimulation(seed uint64) *simulation {
 	for range r.IntN(4) { // the account has a past
 		s.mine(simTx{tx: s.outsideTx(s.tip().count)})
 	}
+	s.broadcasts, s.share = s.chance(0.3), []uint64{0, 0, 1, usualShare}[r.IntN(4)]
+	s.disk.moved = map[string]bool{}
 	s.start()
 	return s
 }
@@ -170,12 +175,14 @@ func (s *simulation) start() {
 		}
 		return first
 	}
+	m.spawn = func(f func()) { f() }
 	always := func(context.Context) error { return nil }
 	s.process, s.account, s.directs, s.retry = p, m.Own(simAccount), nil, nil
 	s.queue, _ = s.account.Attach(context.Background(), QueueConfig{
 		Journal: p, Inherited: uint64(len(s.disk.entries)), Signer: sign, Ready: always, Pace: always, Abort: context.Background(),
-		Resend: func(Payment) bool { return s.resend },
-		Raise:  func(e Payment) bool { return s.raise && s.now.Sub(e.SignedAt) > 5*time.Second },
+		Siblings: func(context.Context, string) ([]*Queue, error) { return nil, nil },
+		Resend:   func(Payment) bool { return s.resend },
+		Raise:    func(e Payment) bool { return s.raise && s.now.Sub(e.SignedAt) > 5*time.Second },
 	})
 }
 
@@ -194,6 +201,8 @@ func (s *simulation) run() {
 		n.lags, n.swallows = 0, false
 	}
 	s.log("the faults stop")
+	clear(s.disk.moved)
+	_ = s.queue.SetPaused(context.Background(), false)
 	const limit = 1500
 	for step := 0; s.violation == "" && slices.ContainsFunc(s.disk.entries, func(e Payment) bool { return !e.Final() }); step++ {
 		if step == limit {
@@ -228,7 +237,7 @@ func (s *simulation) work() {
 	_, _ = s.queue.Advance(ctx)
 	var overdue []Payment
 	for _, e := range s.disk.entries {
-		if e.State == Queued && e.overdue(s.now) {
+		if e.State == Queued && e.overdue(s.now) && !s.disk.moved[e.Key] {
 			overdue = append(overdue, e.Snapshot())
 		}
 	}
@@ -277,7 +286,7 @@ func (s *simulation) disturb() {
 	case roll < 22:
 		s.submit()
 	case roll < 23:
-		for range 2 * MaxInFlight {
+		for range 2 * usualShare {
 			s.submit()
 		}
 	case roll < 30:
@@ -307,6 +316,10 @@ func (s *simulation) disturb() {
 		s.log("a backup")
 	case roll < 77:
 		s.process.dead = true
+	case roll < 80:
+		s.sendBurst()
+	case roll < 83: // the other accounts of the pool give back what they could not pay
+		clear(s.disk.moved)
 	}
 	if s.chance(0.7) {
 		s.mine()
@@ -330,7 +343,7 @@ func (s *simulation) restart() {
 				s.intents[old.Key].forgotten = true
 			}
 		}
-		s.disk = s.backup.clone()
+		s.disk, s.restored = s.backup.clone(), true
 		s.log("the backup is restored")
 	}
 	s.start()
@@ -363,6 +376,12 @@ func (s *simulation) submit() {
 	if s.chance(0.1) && s.behaviours[*e.Content.To] != noCode {
 		e.Content.Gas = simGas
 	}
+	if s.chance(0.05) {
+		e.Options.Deadline = s.now.Add(time.Duration(s.random.IntN(15)) * time.Second)
+	}
+	if s.chance(0.5) {
+		e.Pool = "pool"
+	}
 	s.disk.entries = append(s.disk.entries, e)
 }
 
@@ -374,7 +393,11 @@ func (s *simulation) sendDirectly() {
 		s.sending = s.newIntent()
 	}
 	i := s.sending
-	sent, _ := s.account.Send(context.Background(), i.content, sign)
+	content := i.content
+	if s.behaviours[*content.To] == works && s.chance(0.3) { // so that it may keep the nonce
+		content.Gas = simGas
+	}
+	sent, _ := s.account.Send(context.Background(), content, Options{}, sign)
 	s.log("the direct %s was %s", i.name, sent.Outcome)
 	s.sending, s.retry = nil, i
 	if sent.MayBeMined() {
@@ -382,6 +405,45 @@ func (s *simulation) sendDirectly() {
 		s.directs = append(s.directs, i)
 	} else if s.behaviours[*i.content.To] != works {
 		s.retry = nil
+	}
+}
+
+// sendBurst is several direct payments whose callers all wait at once. None of them is tried again.
+func (s *simulation) sendBurst() {
+	ctx, a := context.Background(), s.account
+	var intents []*intent
+	s.sending = &intent{}
+	for range 2 + s.random.IntN(2*usualShare) {
+		s.names++
+		to := common.BigToAddress(big.NewInt(int64(0x10000 + s.names)))
+		i := &intent{name: fmt.Sprint("payment ", s.names), content: fees.Content{To: &to, Value: big.NewInt(1000)}}
+		d, err := a.prepare(ctx, i.content)
+		if err != nil {
+			continue
+		}
+		s.intents[i.name], intents = i, append(intents, i)
+		signAs := func(_ context.Context, _ *big.Int, tx *types.Transaction) (*types.Transaction, error) {
+			if s.chance(s.failRate / 4) {
+				return nil, errSimFailed
+			}
+			if *tx.To() == to {
+				s.owners[tx.Hash()], i.nonces = i, []uint64{tx.Nonce()}
+			}
+			return tx, nil
+		}
+		a.waiting = append(a.waiting, &request{ctx: ctx, draft: d, sign: signAs, done: make(chan struct{})})
+	}
+	requests := slices.Clone(a.waiting)
+	a.dispatch()
+	s.sending = nil
+	s.tally["bursts"]++
+	for n, r := range requests {
+		if !r.finished() {
+			s.violate("%s got no answer", intents[n].name)
+		} else if r.result.MayBeMined() {
+			intents[n].payment = r.result.Payment
+			s.directs = append(s.directs, intents[n])
+		}
 	}
 }
 
@@ -455,7 +517,13 @@ func (s *simulation) operate() {
 		return
 	}
 	ctx, e := context.Background(), s.disk.entries[s.random.IntN(len(s.disk.entries))]
-	switch s.random.IntN(4) {
+	switch s.random.IntN(8) {
+	case 4:
+		s.log("speed up %s: %v", e.Key, s.queue.SpeedUp(ctx, e.Key))
+	case 5:
+		_ = s.queue.SetPaused(ctx, s.chance(0.3))
+	case 6, 7:
+		_, _ = s.queue.HandOver(ctx, func(Payment) (common.Address, bool) { return common.Address{}, s.chance(0.5) })
 	case 0:
 		// Before the chain has been read, nothing can tell that a forgotten run paid a queued entry.
 		if state := &s.account.state; state.counted && !state.anyUnexplained() && !s.account.stale {
@@ -564,6 +632,9 @@ func (s *simulation) checkChange(old, e Payment) {
 	}
 	if len(e.Variants) > MaxVariants+1 {
 		s.violate("%s has %d variants", e.Key, len(e.Variants))
+	}
+	if s.disk.moved[e.Key] {
+		s.violate("%s was changed by an account that it had left", e.Key)
 	}
 	if old.State == Queued && e.State == InDoubt {
 		s.checkNewNonce(e)

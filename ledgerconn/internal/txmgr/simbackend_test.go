@@ -13,6 +13,7 @@ import (
 	"github.com/ethereum/go-ethereum/core/types"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
@@ -95,7 +96,7 @@ func (p *simProcess) Header(_ context.Context, number uint64) (Header, error) {
 	return Header{Hash: n.blocks[number].hash, Time: n.blocks[number].time}, nil
 }
 
-func (p *simProcess) FinalBlock(context.Context) (uint64, error) {
+func (p *simProcess) FinalBlock(context.Context, time.Duration) (uint64, error) {
 	n, err := p.anyNode()
 	return n.final, err
 }
@@ -263,22 +264,57 @@ func (n *simNode) shows(hash common.Hash) bool {
 	return ok
 }
 
-func (p *simProcess) Send(_ context.Context, tx *types.Transaction, avoid []string) Answer {
+func (p *simProcess) RecentMarket() (fees.Market, bool) {
+	market, err := p.Market(context.Background())
+	return market, err == nil
+}
+
+func (p *simProcess) Delegated(context.Context, common.Address) (bool, error) {
+	return p.share == 1 && !p.hidesPools, p.reach() // an endpoint may not tell, and then a refusal must
+}
+
+func (p *simProcess) BlobFeeCap(context.Context) (*big.Int, error) { return common.Big1, p.reach() }
+func (*simProcess) OtherWrites() uint64                            { return 0 }
+
+// Send gives each transaction its own fate. A broadcast goes to every endpoint, and is answered by the one that got furthest.
+func (p *simProcess) Send(_ context.Context, txs []*types.Transaction, route direct.Route) []Answer {
+	answers := slices.Repeat([]Answer{{Outcome: provider.NotSent, Err: errSimFailed, Words: "no endpoint is up"}}, len(txs))
 	if p.reach() != nil {
-		return Answer{Outcome: provider.NotSent, Err: errSimFailed, Words: "no endpoint is up"}
+		return answers
 	}
-	p.checkSend(tx)
+	avoid := route.Avoid
 	if len(avoid) == 0 {
 		avoid = p.demoted
 	}
-	endpoint := max(slices.IndexFunc(endpointNames[:len(p.endpoints)], func(name string) bool { return !slices.Contains(avoid, name) }), 0)
-	answer := p.deliver(p.behind(endpoint), tx)
-	answer.Endpoint = endpointNames[endpoint]
-	if answer.Outcome != provider.Accepted {
-		answer.Err, answer.Words = errSimFailed, "it was not taken"
+	chosen := max(slices.IndexFunc(endpointNames[:len(p.endpoints)], func(name string) bool { return !slices.Contains(avoid, name) }), 0)
+	if p.faulty && p.chance(p.failRate) { // the endpoint took only a part of the batch
+		txs = txs[:1+p.random.IntN(len(txs))]
+	}
+	if len(txs) > 1 {
+		p.tally["batches"]++
+	}
+	for _, tx := range txs {
+		p.checkSend(tx)
+	}
+	reach := []provider.Outcome{provider.NotSent, provider.Rejected, provider.Unknown, provider.Accepted}
+	for endpoint := range p.endpoints {
+		if endpoint != chosen && !p.broadcasts {
+			continue
+		}
+		n := p.behind(endpoint)
+		for i, tx := range txs {
+			answer := p.deliver(n, tx)
+			answer.Endpoint = endpointNames[endpoint]
+			if answer.Outcome != provider.Accepted {
+				answer.Err, answer.Words = errSimFailed, "it was not taken"
+			}
+			if slices.Index(reach, answer.Outcome) > slices.Index(reach, answers[i].Outcome) {
+				answers[i] = answer
+			}
+		}
 	}
 	_ = p.reach() // while the reply is on its way
-	return answer
+	return answers
 }
 
 // deliver gives a node's answer, or one of the untrue ones that endpoints give.
@@ -317,6 +353,9 @@ func (p *simProcess) admit(n *simNode, tx *types.Transaction) Answer {
 		return Answer{Outcome: provider.Unknown, Judged: true, Refusal: dialect.NonceUsed}
 	case p.behaviours[*tx.To()] == refused:
 		return Answer{Outcome: provider.Rejected, Judged: true}
+	case p.share > 0 && tx.Nonce() >= n.tip().count+p.share:
+		p.tally["crowded out"]++
+		return Answer{Outcome: provider.Rejected, Refusal: dialect.PoolFull}
 	case p.poolsFull:
 		return Answer{Outcome: provider.Rejected, Judged: true, Refusal: dialect.FeeTooLow}
 	case tx.Cost().Cmp(big.NewInt(n.tip().balance)) > 0:
@@ -335,11 +374,13 @@ func (p *simProcess) admit(n *simNode, tx *types.Transaction) Answer {
 type simDisk struct {
 	record  Record
 	entries []Payment // by sequence, from 1
+	// moved holds the keys of the entries that now belong to another account of their pool.
+	moved map[string]bool
 }
 
 func (d simDisk) clone() simDisk {
 	d.record.Unknown = slices.Clone(d.record.Unknown)
-	d.entries = slices.Clone(d.entries)
+	d.entries, d.moved = slices.Clone(d.entries), maps.Clone(d.moved)
 	return d
 }
 
@@ -355,14 +396,36 @@ func (p *simProcess) Load(context.Context) (Record, []Payment, error) {
 
 func (p *simProcess) Queued(_ context.Context, after uint64, limit int) (entries []Payment, _ error) {
 	for _, e := range p.disk.entries[min(int(after), len(p.disk.entries)):] {
-		if e.State == Queued && !e.Held && len(entries) < limit {
+		if e.State == Queued && !e.Held && !p.disk.moved[e.Key] && len(entries) < limit {
 			entries = append(entries, e.Snapshot())
 		}
 	}
 	return entries, nil
 }
 
+func (p *simProcess) Move(_ context.Context, entries []Payment, _ common.Address) error {
+	if p.dead {
+		return errSimFailed
+	}
+	for _, e := range entries {
+		saved := &p.disk.entries[e.Sequence-1]
+		if saved.Version != e.Version {
+			return ErrConflict
+		}
+		if slices.Contains(slices.Collect(maps.Values(p.owners)), p.intents[e.Key]) && !p.restored {
+			p.violate("%s moved after it was signed", e.Key)
+		}
+		saved.Version++
+		p.disk.moved[e.Key] = true
+		p.tally["moves"]++
+	}
+	return nil
+}
+
 func (p *simProcess) Get(_ context.Context, key string) (Payment, error) {
+	if p.disk.moved[key] {
+		return Payment{}, errSimFailed
+	}
 	return p.disk.entries[slices.IndexFunc(p.disk.entries, func(e Payment) bool { return e.Key == key })].Snapshot(), nil
 }
 

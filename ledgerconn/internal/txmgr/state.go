@@ -5,6 +5,8 @@ import (
 	"math/big"
 	"slices"
 	"time"
+
+	"github.com/ethereum/go-ethereum/core/types"
 )
 
 const (
@@ -12,8 +14,6 @@ const (
 	MaxVariants = 32
 	// MaxUnmined bounds the direct payments of one account that the chain has yet to mine.
 	MaxUnmined = 10_000
-	// MaxInFlight bounds an account's unmined entries at what nodes' pools keep for one account.
-	MaxInFlight = 16
 	// maxUnfinal bounds the payments of one account that are held in memory.
 	maxUnfinal = 200_000
 
@@ -55,11 +55,24 @@ type state struct {
 	lowReads  int
 	gapSince  time.Time // since when entries have waited behind a nonce that no payment has
 
+	window     window
+	advancedAt time.Time // when count was last seen to rise
+	// stuck is the last transaction that was next to be mined and had to be raised, at stuckAt.
+	stuck   *types.Transaction
+	stuckAt time.Time
+	// acceptedAt is when the last send was accepted, or zero if that one was not.
+	acceptedAt time.Time
+	// outsiderAt is when a nonce was last found to be taken by a transaction from elsewhere.
+	outsiderAt time.Time
+	final      uint64 // the last final block that was read
+
 	payments []*Payment // by nonce; several can share one, of which at most one is mined
 	refused  []*Payment // the direct payments whose callers were told that they were rejected
 	forgetAt int        // the length of payments at which old ones are next forgotten
 	// failedInARow counts the latest entries that reverted, or whose estimates failed.
 	failedInARow int
+	// succeededInARow counts the entries that were mined since the last that reverted.
+	succeededInARow int
 
 	changed []*Payment // entries that the journal has yet to save
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum"
+	"github.com/ethereum/go-ethereum/common"
 )
 
 // These bound the work of one Sync.
@@ -39,6 +40,10 @@ func (a *Account) syncUnlessNewerThan(ctx context.Context, maxAge time.Duration)
 	if err := a.reload(ctx); err != nil {
 		return false, err
 	}
+	mark := a.markForReorgs(ctx)
+	if mark.block != (common.Hash{}) && mark == a.checked {
+		return a.finalize(ctx)
+	}
 	head, err := a.backend.Head(ctx)
 	if err != nil {
 		return false, err
@@ -51,7 +56,13 @@ func (a *Account) syncUnlessNewerThan(ctx context.Context, maxAge time.Duration)
 		return false, err
 	}
 	reorgErr := a.checkForReorg(ctx)
-	receiptErr := a.readReceipts(ctx)
+	if reorgErr == nil {
+		a.checked = mark
+	}
+	moreReceipts, receiptErr := a.readReceipts(ctx)
+	if moreReceipts {
+		return true, reorgErr
+	}
 	searching, searchErr := a.searchBlocks(ctx, head)
 	lookupErr := a.lookUp(ctx)
 	finalizing, finalErr := a.finalize(ctx)

@@ -3,6 +3,7 @@ package call
 import (
 	"slices"
 
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
 )
@@ -18,7 +19,7 @@ type Batch struct {
 	// Array sends the requests as a JSON array. It is always set if there are several.
 	Array bool
 
-	// Endpoint, if set, is the name of the only endpoint that reads may go to.
+	// Endpoint, if set, is the name of the only endpoint that the batch may go to.
 	Endpoint string
 	// OneAttempt keeps reads from being tried again.
 	OneAttempt bool
@@ -27,8 +28,11 @@ type Batch struct {
 	Splittable bool
 	// Except, if set, is the name of an endpoint that reads must not go to.
 	Except string
-	// Avoid names the endpoints that a write goes to only if no other can take it.
-	Avoid []string
+	// Route says where writes go.
+	Route direct.Route
+	// Ordered marks one account's transactions, in the order of their nonces. They are
+	// sent in as many requests as the endpoint needs, and none follows a request that failed.
+	Ordered bool
 	// Baseline is what the client knew of the chain's head when the call began.
 	// It is taken just before rotation.Do, unless an earlier stage has taken it.
 	Baseline heads.Baseline

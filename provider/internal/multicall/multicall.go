@@ -18,10 +18,10 @@ import (
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/background"
+	"github.com/rpcrotor/rpcrotor/internal/batcher"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
-	"github.com/rpcrotor/rpcrotor/provider/internal/batcher"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/limit"
 	"github.com/rpcrotor/rpcrotor/rotation"

@@ -47,6 +47,7 @@ type Node struct {
 	lastID     atomic.Uint64
 
 	batches       batchSupport
+	writeBatches  writeBatches
 	identity      atomic.Pointer[identity]
 	repliedAt     atomic.Int64 // Unix time of the last reply
 	headRefusedAt atomic.Int64 // Unix time at which it last would not give its head, or 0

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/internal/batcher"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
-	"github.com/rpcrotor/rpcrotor/provider/internal/batcher"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/limit"
 	"github.com/rpcrotor/rpcrotor/rotation"

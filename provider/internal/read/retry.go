@@ -19,6 +19,11 @@ type Retry struct {
 	absent absences
 }
 
+type urgentKey struct{}
+
+// Urgently returns a context whose reads go ahead of others that wait for a rate limit.
+func Urgently(ctx context.Context) context.Context { return context.WithValue(ctx, urgentKey{}, true) }
+
 // Handle implements call.Handler.
 func (r *Retry) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	rotor := r.Router.Pool.Rotor
@@ -33,6 +38,7 @@ func (r *Retry) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	p := &progress{batch: b, best: slices.Repeat([]call.Reply{{BatchWide: true}}, len(b.Requests)), from: make([]int, len(b.Requests))}
 	described := route.describe(b)
 	described.Thorough = b.Any(func(request *call.Request) bool { return r.absent.worthAskingAll(request, route.tip) })
+	described.Urgent = ctx.Value(urgentKey{}) != nil
 	_, err := rotation.Do(ctx, rotor, described, p.attempt)
 	replies := p.finish(err)
 	r.absent.record(b, replies, p.nulls, !p.anyFailed)

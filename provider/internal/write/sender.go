@@ -12,6 +12,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/rpc"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
@@ -24,19 +25,55 @@ type Sender struct {
 	Pool     *node.Pool
 	Identity *chain.Identity
 	Heads    *heads.Tracker
+	Group    *background.Group
 	Filters  *Filters
 	Outcomes Outcomes
 }
 
 // delivery is the one attempt that may have reached an endpoint.
 type delivery struct {
-	to      *node.Node
+	to *node.Node
+	// replies are for the first requests of an ordered batch, and for all of any other.
 	replies []call.Reply
 }
 
 // Send returns a reply for each request, and an error if the batch failed as a whole.
 // The error of each write is a *call.WriteError.
 func (s *Sender) Send(ctx context.Context, b call.Batch) ([]call.Reply, error) {
+	switch {
+	case b.Route.Private && !s.Pool.HasRelays():
+		return b.Refuse(errNoRelay)
+	case b.Route.Broadcast:
+		return s.broadcast(ctx, b), nil
+	case b.Ordered:
+		return s.sendInOrder(ctx, b), nil
+	}
+	return s.sendOnce(ctx, b)
+}
+
+var (
+	errNoRelay       = errors.New("it must stay private, and no endpoint is a write-only relay")
+	errEarlierFailed = errors.New("an earlier transaction of its account was not accepted")
+)
+
+// sendInOrder sends one part of the batch after another, for as long as every transaction is accepted.
+func (s *Sender) sendInOrder(ctx context.Context, b call.Batch) []call.Reply {
+	var replies []call.Reply
+	for len(b.Requests) > 0 {
+		var part []call.Reply
+		if slices.ContainsFunc(replies, func(r call.Reply) bool { return r.Err != nil }) {
+			part, _ = b.Refuse(errEarlierFailed)
+		} else {
+			part, _ = s.sendOnce(ctx, b)
+		}
+		replies = append(replies, part...)
+		b.Requests = b.Requests[len(part):]
+	}
+	return replies
+}
+
+// sendOnce is Send for one request to one endpoint. Of an ordered batch it sends, and answers, as much as that takes.
+func (s *Sender) sendOnce(ctx context.Context, b call.Batch) ([]call.Reply, error) {
 	b, filterHolder, err := s.Filters.route(b)
 	if err != nil {
 		return b.Refuse(err)
@@ -57,6 +94,7 @@ func (s *Sender) Send(ctx context.Context, b call.Batch) ([]call.Reply, error) {
 		return b.Refuse(err)
 	}
 
+	b.Requests = b.Requests[:len(sent.replies)]
 	replies := s.Outcomes.decide(ctx, sent.to, b, sent.replies)
 	for i, r := range b.Requests {
 		if !r.IsWrite() {
@@ -70,25 +108,32 @@ func (s *Sender) Send(ctx context.Context, b call.Batch) ([]call.Reply, error) {
 // describe tells the rotor about a batch. Writes go to private relays if there are any, and never fall back from those.
 func (s *Sender) describe(b call.Batch, filterHolder *node.Node) rotation.Call[*node.Node] {
 	writes := b.Any((*call.Request).IsWrite)
-	toRelay := writes && s.Pool.HasRelays()
+	toRelay := writes && s.toRelays(b)
+	size := len(b.Requests)
+	if b.Ordered {
+		size = 1 // the attempt counts the rest, once it knows how many fit
+	}
 	return rotation.Call[*node.Node]{
 		Kind:     b.Kind(),
 		Method:   b.Method(),
 		Mode:     rotation.Once,
-		Size:     len(b.Requests),
+		Size:     size,
 		Heavy:    b.Heavy(),
-		FailFast: filterHolder != nil,
+		FailFast: filterHolder != nil || b.Endpoint != "",
+		Urgent:   writes,
 		Rank: func(n *node.Node) rotation.Rank {
 			switch {
-			case n.WriteOnly != toRelay, filterHolder != nil && n != filterHolder:
+			case n.WriteOnly != toRelay, filterHolder != nil && n != filterHolder, b.Endpoint != "" && n.Name != b.Endpoint:
 				return rotation.Ineligible
 			case writes:
-				return rankForWrite(n, b.Avoid)
+				return rankForWrite(n, b.Route.Avoid)
 			}
 			return node.FreshFirst(n)
 		},
 	}
 }
+
+func (s *Sender) toRelays(b call.Batch) bool { return s.Pool.HasRelays() && !b.Route.Public }
 
 // rankForWrite puts last an endpoint that lags or fails writes. A resend ranks
 // those that it avoids lower still, so that it reaches every endpoint in turn.
@@ -115,7 +160,14 @@ func (s *Sender) attempt(ctx context.Context, n *node.Node, b call.Batch) (*deli
 	if err := s.checkSignedChain(b); err != nil { // the client's chain may only now be known
 		return nil, rotation.Verdict{Class: rotation.Local, Err: err, NotSent: true}
 	}
+	if b.Ordered {
+		b.Requests = b.Requests[:n.AdmitWrites(ctx, len(b.Requests))]
+		b.Array = len(b.Requests) > 1
+	}
 	replies := n.Writes.Handle(ctx, b)
+	if b.Ordered && b.Array {
+		n.RecordWrites(replies)
+	}
 	if replies[0].NotSent { // which is true of all replies or of none
 		return nil, replies[0].Verdict
 	}

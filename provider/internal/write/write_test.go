@@ -160,7 +160,7 @@ func TestLookupAsksTheRecipientWhateverItsTier(t *testing.T) {
 		f := newFixture(t, settings.Endpoint{}, settings.Endpoint{Tier: 1})
 		f.Network.Nodes[1].On(sendRaw, fakenode.Executing(fakenode.Cut))
 		b := call.One(payment(0))
-		b.Avoid = []string{"a"}
+		b.Route.Avoid = []string{"a"}
 		replies, _ := f.sender.Send(t.Context(), b)
 		expect.Equal(t, "sends to each endpoint", f.calls(sendRaw), "[0 1]")
 		expect.Equal(t, "outcome after a lost reply", call.OutcomeOf(replies[0].Err), call.Accepted)

@@ -22,12 +22,13 @@ const (
 	finished = "finished" // time, sequence
 	expiring = "expiring" // time, sequence; of queued entries
 	accounts = "accounts" // account
+	changes  = "changes"  // cursor
 	numbers  = "numbers"  // counters, and each chain's id
 )
 
 var format = boltfile.Format{
 	Version: 2,
-	Buckets: map[string]uint64{entries: 1, queued: 1, flying: 1, landed: 1, finished: 1, expiring: 1, numbers: 1, held: 2, accounts: 2},
+	Buckets: map[string]uint64{entries: 1, queued: 1, flying: 1, landed: 1, finished: 1, expiring: 1, numbers: 1, held: 2, accounts: 2, changes: 2},
 	Check: func(tx boltfile.Tx, n map[string]uint64) error {
 		if n[entries] != n[queued]+n[held]+n[flying]+n[landed]+n[finished] || n[entries] != tx.Number(numbers, []byte(entries)) {
 			return fmt.Errorf("%w: some of its entries are missing", boltfile.ErrDamaged)
@@ -68,10 +69,10 @@ func placesOf(e store.Entry) []place {
 		return []place{{flying, withNumbers(prefix, e.Nonce, e.Sequence)}}
 	case e.Held:
 		return []place{{held, withNumbers(prefix, e.Sequence)}}
-	case e.Expiry.IsZero():
+	case e.SendBy().IsZero():
 		return []place{{queued, withNumbers(prefix, e.Sequence)}}
 	default:
-		return []place{{queued, withNumbers(prefix, e.Sequence)}, {expiring, withNumbers(nil, millis(e.Expiry), e.Sequence)}}
+		return []place{{queued, withNumbers(prefix, e.Sequence)}, {expiring, withNumbers(nil, millis(e.SendBy()), e.Sequence)}}
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/ethereum/go-ethereum/common"
+
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
@@ -96,23 +98,35 @@ func (l *lease) get(tx boltfile.Tx, key string) (store.Entry, error) {
 
 func (l *lease) Save(ctx context.Context, record txmgr.Record, payments []txmgr.Payment) error {
 	return l.store.update(ctx, func(tx boltfile.Tx) error {
-		if !l.current() {
-			return store.ErrLeaseLost
-		}
-		for _, p := range payments {
-			old, err := l.get(tx, p.Key)
-			if err != nil {
-				return err
-			}
-			// The sequence tells it from a later entry under the same key.
-			if old.Version != p.Version || old.Sequence != p.Sequence {
-				return fmt.Errorf("%w: %.80q", txmgr.ErrConflict, p.Key)
-			}
-			p.Version++
-			if err := cmp.Or(remove(tx, old), put(tx, store.Entry{Account: l.account, Payment: p})); err != nil {
-				return err
-			}
-		}
-		return putAccount(tx, accountPrefix(l.account), record)
+		return cmp.Or(l.replace(tx, payments, l.account), putAccount(tx, accountPrefix(l.account), record))
 	})
+}
+
+func (l *lease) Move(ctx context.Context, payments []txmgr.Payment, to common.Address) error {
+	return l.store.update(ctx, func(tx boltfile.Tx) error {
+		return l.replace(tx, payments, store.Account{Chain: l.account.Chain, From: to})
+	})
+}
+
+// replace stores the next version of each of the lease's entries, as that of an account.
+func (l *lease) replace(tx boltfile.Tx, payments []txmgr.Payment, account store.Account) error {
+	if !l.current() {
+		return store.ErrLeaseLost
+	}
+	for _, p := range payments {
+		old, err := get(tx, []byte(p.Key))
+		if err != nil {
+			return err
+		}
+		// The sequence tells it from a later entry under the same key.
+		if old.Version != p.Version || old.Sequence != p.Sequence || old.Account != l.account {
+			return fmt.Errorf("%w: %.80q", txmgr.ErrConflict, p.Key)
+		}
+		p.Version++
+		e := store.Entry{Account: account, Payment: p}
+		if err := cmp.Or(remove(tx, old), put(tx, e), addChange(tx, old, e)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

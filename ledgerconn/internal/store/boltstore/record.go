@@ -31,6 +31,9 @@ type record struct {
 	Gas      uint64         `json:"gas,omitzero"`
 	Expiry   time.Time      `json:"expiry,omitzero"`
 	Given    *signed        `json:"given,omitzero"`
+	Options  options        `json:"options,omitzero"`
+	Pool     string         `json:"pool,omitzero"`
+	Pinned   bool           `json:"pinned,omitzero"`
 
 	State        txmgr.State `json:"state"`
 	Reason       string      `json:"reason,omitzero"`
@@ -47,10 +50,12 @@ type record struct {
 	CancelNote   string      `json:"cancel_note,omitzero"`
 	Requeue      bool        `json:"requeue,omitzero"`
 
-	Result    txmgr.Result `json:"result,omitzero"`
-	MinedHash common.Hash  `json:"mined_hash,omitzero"`
-	Block     uint64       `json:"block,omitzero"`
-	BlockHash common.Hash  `json:"block_hash,omitzero"`
+	Result    txmgr.Result   `json:"result,omitzero"`
+	MinedHash common.Hash    `json:"mined_hash,omitzero"`
+	Block     uint64         `json:"block,omitzero"`
+	BlockHash common.Hash    `json:"block_hash,omitzero"`
+	Receipt   *types.Receipt `json:"receipt,omitzero"`
+	Fee       *hexutil.Big   `json:"fee,omitzero"`
 
 	SubmittedAt time.Time `json:"submitted_at"`
 	SignedAt    time.Time `json:"signed_at,omitzero"`
@@ -59,6 +64,20 @@ type record struct {
 	Sends       int       `json:"sends,omitzero"`
 
 	formatOneFields
+}
+
+// options converts to and from txmgr.UserOptions.
+type options struct {
+	Urgent         bool                         `json:"urgent,omitzero"`
+	Tip            fees.Price                   `json:"tip,omitzero"`
+	FeeCap         fees.Price                   `json:"fee_cap,omitzero"`
+	AccessList     types.AccessList             `json:"access_list,omitzero"`
+	Authorizations []types.SetCodeAuthorization `json:"authorizations,omitzero"`
+	Sidecar        *types.BlobTxSidecar         `json:"sidecar,omitzero"`
+	Public         bool                         `json:"public,omitzero"`
+	Private        bool                         `json:"private,omitzero"`
+	Broadcast      bool                         `json:"broadcast,omitzero"`
+	Deadline       time.Time                    `json:"deadline,omitzero"`
 }
 
 type variant struct {
@@ -91,6 +110,10 @@ func encode(e store.Entry) ([]byte, error) {
 		Result: e.Inclusion.Result, MinedHash: e.Inclusion.Hash, Block: e.Inclusion.Block, BlockHash: e.Inclusion.BlockHash,
 		SubmittedAt: e.SubmittedAt, SignedAt: e.SignedAt, SentAt: e.SentAt, FinalAt: e.FinalAt, Sends: e.Sends,
 	}
+	r.Options, r.Pool, r.Pinned = options(txmgr.UserOptionsOf(&e.Payment)), e.Pool, e.Pinned
+	if e.Receipt != nil {
+		r.Receipt, r.Fee = e.Receipt.Receipt, (*hexutil.Big)(e.Receipt.Fee)
+	}
 	if e.Given != nil {
 		r.Given = &signed{e.Given}
 	}
@@ -116,6 +139,15 @@ func decode(data []byte) (store.Entry, error) {
 		Inclusion:   txmgr.Inclusion{Result: r.Result, Hash: r.MinedHash, Block: r.Block, BlockHash: r.BlockHash},
 		SubmittedAt: r.SubmittedAt, SignedAt: r.SignedAt, SentAt: r.SentAt, FinalAt: r.FinalAt, Sends: r.Sends,
 	}
+	p.Pool, p.Pinned = r.Pool, r.Pinned
+	var err error
+	p.Content, p.Options, err = txmgr.UserOptions(r.Options).Apply(p.Content)
+	if err != nil {
+		return store.Entry{}, fmt.Errorf("%w: %w", boltfile.ErrDamaged, err)
+	}
+	if r.Receipt != nil {
+		p.Receipt = &txmgr.Receipt{Receipt: r.Receipt, Failed: r.Result == txmgr.Failed, Fee: r.Fee.ToInt()}
+	}
 	if r.Given != nil {
 		p.Given = r.Given.tx
 	}
@@ -131,10 +163,11 @@ type accountRecord struct {
 	Floor uint64 `json:"floor"`
 	// Unknown holds the first nonce, the end and the sequence of each span.
 	Unknown [][3]uint64 `json:"unknown,omitempty"`
+	Paused  bool        `json:"paused,omitzero"`
 }
 
 func putAccount(tx boltfile.Tx, prefix []byte, r txmgr.Record) error {
-	saved := accountRecord{Floor: r.Floor}
+	saved := accountRecord{Floor: r.Floor, Paused: r.Paused}
 	for _, span := range r.Unknown {
 		saved.Unknown = append(saved.Unknown, [3]uint64{span.First, span.End, span.Through})
 	}
@@ -152,7 +185,7 @@ func getAccount(tx boltfile.Tx, prefix []byte) (txmgr.Record, error) {
 			return txmgr.Record{}, fmt.Errorf("%w: %w", boltfile.ErrDamaged, err)
 		}
 	}
-	r := txmgr.Record{Floor: saved.Floor}
+	r := txmgr.Record{Floor: saved.Floor, Paused: saved.Paused}
 	for _, span := range saved.Unknown {
 		r.Unknown = append(r.Unknown, txmgr.Span{First: span[0], End: span[1], Through: span[2]})
 	}

@@ -81,7 +81,7 @@ func (s *Store) Insert(ctx context.Context, e store.Entry, maxQueued int) (store
 		}
 		saved = e
 		saved.Sequence = tx.Number(numbers, sequenceKey) + 1
-		return cmp.Or(tx.SetNumber(numbers, sequenceKey, saved.Sequence), put(tx, saved))
+		return cmp.Or(tx.SetNumber(numbers, sequenceKey, saved.Sequence), put(tx, saved), addChange(tx, store.Entry{}, saved))
 	})
 	return saved, err
 }
@@ -139,7 +139,7 @@ func (s *Store) All(ctx context.Context) iter.Seq2[store.Entry, error] {
 func (s *Store) Overdue(ctx context.Context, now time.Time) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
 		for e, err := range s.list(ctx, expiring) {
-			if err == nil && e.Expiry.After(now) || !yield(e, err) {
+			if err == nil && e.SendBy().After(now) || !yield(e, err) {
 				return
 			}
 		}
@@ -173,6 +173,9 @@ func (s *Store) list(ctx context.Context, indexes ...string) iter.Seq2[store.Ent
 
 // Forget writes nothing if there is nothing to delete.
 func (s *Store) Forget(ctx context.Context, before time.Time) (int, error) {
+	if deleted, err := s.forgetChanges(ctx, before); deleted > 0 || err != nil {
+		return deleted, err
+	}
 	end := withNumbers(nil, millis(before))
 	isOld := func(key []byte) bool { return key != nil && bytes.Compare(key, end) < 0 }
 	due, err := view(ctx, s, func(tx boltfile.Tx) (bool, error) { return isOld(firstKey(tx, finished, nil)), nil })

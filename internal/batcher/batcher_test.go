@@ -8,8 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/internal/batcher"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
-	"github.com/rpcrotor/rpcrotor/provider/internal/batcher"
 )
 
 // doubler answers each number with its double after a second, and records what it was sent.

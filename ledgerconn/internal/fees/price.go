@@ -1,7 +1,8 @@
-package ledgerconn
+package fees
 
 import (
 	"errors"
+	"fmt"
 	"math/big"
 	"regexp"
 	"strings"
@@ -12,10 +13,10 @@ import (
 // Price is a price of one unit of gas, in wei. In YAML it carries its unit, as in "1.5 gwei".
 type Price uint64
 
-// GWei is the usual unit of a Price.
-const GWei Price = params.GWei
-
 var priceText = regexp.MustCompile(`^([0-9]{1,30}(?:\.[0-9]{1,30})?) ?(g?)wei$`)
+
+// MarshalText writes the price in wei.
+func (p Price) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%d wei", uint64(p)), nil }
 
 // UnmarshalText reads a number of wei or gwei.
 func (p *Price) UnmarshalText(text []byte) error {
@@ -34,4 +35,5 @@ func (p *Price) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func (p Price) big() *big.Int { return new(big.Int).SetUint64(uint64(p)) }
+// Big returns the price in wei.
+func (p Price) Big() *big.Int { return new(big.Int).SetUint64(uint64(p)) }

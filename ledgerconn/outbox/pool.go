@@ -1,0 +1,125 @@
+package outbox
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
+)
+
+// stallMemory is how long an account that has stalled is passed over. One that
+// lacks money looks sound again as soon as its entries have been moved away.
+const stallMemory = 30 * time.Second
+
+// pools chooses among the accounts of a chain's pools.
+type pools struct {
+	mu        sync.Mutex
+	turns     map[string]int // the choices made for each pool
+	stalled   map[common.Address]bool
+	stalledAt map[common.Address]time.Time // when each was last seen to be
+}
+
+func (p *pools) setStalled(stalled map[common.Address]bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stalledAt == nil {
+		p.stalledAt = map[common.Address]time.Time{}
+	}
+	p.stalled = stalled
+	for account := range stalled {
+		p.stalledAt[account] = time.Now()
+	}
+}
+
+// soundness says what is known of an account's progress. A higher one is better.
+type soundness int
+
+const (
+	stalledNow soundness = iota
+	stalledLately
+	sound
+)
+
+// choose takes turns among the soundest members of a pool, and says how sound those are.
+func (p *pools) choose(pool string, members []common.Address) (common.Address, soundness) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var ranked [sound + 1][]common.Address
+	best := stalledNow
+	for _, member := range members {
+		rank := sound
+		if p.stalled[member] {
+			rank = stalledNow
+		} else if time.Since(p.stalledAt[member]) < max(stallMemory, time.Duration(2*len(members))*housekeepingEvery) {
+			rank = stalledLately
+		}
+		ranked[rank] = append(ranked[rank], member)
+		best = max(best, rank)
+	}
+	if p.turns == nil {
+		p.turns = map[string]int{}
+	}
+	p.turns[pool]++
+	return ranked[best][p.turns[pool]%len(ranked[best])], best
+}
+
+// rebalance moves the unsigned entries of pools away from the accounts that make no progress.
+func (o *Outbox) rebalance(ctx context.Context) {
+	if len(o.cfg.Pools) == 0 {
+		return
+	}
+	o.sendersMu.Lock()
+	senders := slices.Collect(maps.Values(o.senders))
+	o.sendersMu.Unlock()
+	senders = slices.DeleteFunc(senders, func(s *sender) bool { return !s.queue.Stalled() })
+	for name, c := range o.chains {
+		stalled := map[common.Address]bool{}
+		for _, s := range senders {
+			if s.id.Chain == name && !s.guest {
+				stalled[s.id.From] = true
+			}
+		}
+		c.pools.setStalled(stalled)
+	}
+	for _, s := range senders {
+		receivers, _ := s.queue.HandOver(ctx, s.chooseAnother) // what fails is tried again the next time
+		for _, to := range receivers {
+			_ = o.withQueue(ctx, store.Account{Chain: s.id.Chain, From: to}, func(*txmgr.Queue) error { return nil })
+		}
+	}
+}
+
+// chooseAnother returns the account that a queued entry should move to, if any.
+func (s *sender) chooseAnother(p txmgr.Payment) (common.Address, bool) {
+	members := s.box.cfg.Pools[p.Pool]
+	if len(members) == 0 {
+		return common.Address{}, false
+	}
+	to, rank := s.chain.pools.choose(p.Pool, members)
+	// An entry with a reason may itself be what stalls each account. It must come to rest, so that it can be judged.
+	return to, rank == sound || rank == stalledLately && p.Reason == ""
+}
+
+// siblings returns the queues of the other accounts in a pool.
+func (s *sender) siblings(ctx context.Context, pool string) ([]*txmgr.Queue, error) {
+	var queues []*txmgr.Queue
+	for _, member := range s.box.cfg.Pools[pool] {
+		if member == s.id.From {
+			continue
+		}
+		// The sender of an account that has a signer stays until Close.
+		sibling, err := s.box.useSender(ctx, store.Account{Chain: s.id.Chain, From: member})
+		if err != nil {
+			return nil, err
+		}
+		sibling.release()
+		queues = append(queues, sibling.queue)
+	}
+	return queues, nil
+}
