@@ -33,6 +33,9 @@ func trusting(certificate *x509.Certificate) *tls.Config {
 }
 
 func rpcrotor(ctx context.Context, j job, trusted *x509.Certificate, started func()) ([]call, error) {
+	if j.Work.pays() {
+		return runPayments(ctx, j, trusted, started)
+	}
 	c, err := provider.Dial(ctx, strings.Join(j.URLs, ","), provider.WithTLS(trusting(trusted)))
 	if err != nil {
 		return nil, err
@@ -48,6 +51,9 @@ func rpcrotor(ctx context.Context, j job, trusted *x509.Certificate, started fun
 
 // plainEthclient has net/http's defaults, and at most 64 connections, without which it fails a burst.
 func plainEthclient(ctx context.Context, j job, trusted *x509.Certificate, started func()) ([]call, error) {
+	if j.Work.pays() { // it chooses no nonces
+		return nil, errors.ErrUnsupported
+	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig, transport.MaxConnsPerHost = trusting(trusted), 64
 	defer transport.CloseIdleConnections()
@@ -78,6 +84,9 @@ var viemScript []byte
 func installViem(ctx context.Context) (client, error) {
 	script, err := viem.Install[job, []call](ctx, "wan.mjs", viemScript)
 	return func(ctx context.Context, j job, trusted *x509.Certificate, started func()) ([]call, error) {
+		if j.Work == payout || j.Work == finality {
+			return nil, errors.ErrUnsupported
+		}
 		file, err := os.CreateTemp("", "rpcrotor-*.pem")
 		if err != nil {
 			return nil, err

@@ -26,7 +26,12 @@ const (
 	repeat    work = "repeat"    // reads Block's header if i is even, and otherwise the counter's balance there
 	contract  work = "contract"  // reads the debt of position i, at one block for all
 	subscribe work = "subscribe" // makes Calls subscriptions, and keeps them for Deadline
+	pay       work = "pay"       // builds, signs and sends a payment from Key, with Gas if that is set
+	payout    work = "payout"    // submits a payment to an outbox, and waits until it is mined
+	finality  work = "finality"  // has a payment of each of Calls accounts mined, and awaits their finality for Deadline
 )
+
+func (w work) pays() bool { return w == pay || w == payout || w == finality }
 
 // job is an open loop of calls, after so many to warm up. Those are balance reads, unless the work is send.
 type job struct {
@@ -43,6 +48,8 @@ type job struct {
 	Contract common.Address
 	Counter  common.Address
 	Inputs   []hexutil.Bytes
+	Keys     []hexutil.Bytes // of accounts that have money
+	Gas      uint64
 }
 
 // call is what became of one call, or one log that was delivered.

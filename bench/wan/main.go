@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/crypto"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rpcrotor/rpcrotor/bench/internal/viem"
@@ -39,7 +40,7 @@ func compare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	picked := slices.DeleteFunc(rows, func(r row) bool { return !pick.MatchString(r.name) })
+	picked := slices.DeleteFunc(slices.Concat(rows, paymentRows), func(r row) bool { return !pick.MatchString(r.name) })
 	if len(picked) == 0 || *roundTrip < time.Millisecond {
 		return errors.New("it needs a round trip of 1ms or more, and one row")
 	}
@@ -145,6 +146,9 @@ func (r row) jobIn(ctx context.Context, w *world) (job, error) {
 		nonce := (i + j.Warm) % (j.Calls + j.Warm) // the calls that warm up have the last indexes
 		raw, _ := w.chain.Accounts[1].Transfer(uint64(nonce), common.Address{1}, common.Big1).MarshalBinary()
 		j.Writes = append(j.Writes, raw)
+	}
+	for _, account := range w.chain.Accounts[1:] {
+		j.Keys = append(j.Keys, crypto.FromECDSA(account.Key))
 	}
 	header, err := w.chain.Truth.HeaderByNumber(ctx, nil)
 	if err != nil {

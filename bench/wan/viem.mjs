@@ -1,18 +1,30 @@
 // Runs the job on standard input through viem, with its defaults. job.go describes the kinds of work.
 import { json } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { createPublicClient, fallback, http, parseAbi, toHex, webSocket } from 'viem'
+import { createPublicClient, createWalletClient, fallback, http, nonceManager, parseAbi, toHex, webSocket } from 'viem'
+import { privateKeyToAccount } from 'viem/accounts'
 
 const job = await json(process.stdin)
 const millis = (nanos) => nanos / 1e6
 const now = () => performance.timeOrigin + performance.now()
 const transport = job.URLs[0].startsWith('wss') ? webSocket(job.URLs[0]) : fallback(job.URLs.map((url) => http(url)))
 const client = createPublicClient({ transport })
+const account = privateKeyToAccount(job.Keys[0], { nonceManager })
+const wallet = createWalletClient({ account, transport, chain: { id: 1337 } })
+let fees // a burst reads them once, which saves viem most of its calls
+
+async function pay(i) {
+  const shared = job.Gap === 0 && i < job.Calls ? await (fees ??= client.estimateFeesPerGas()) : {}
+  await wallet.sendTransaction({ to: toHex(i + 2 ** 32, { size: 20 }), value: 1n, gas: job.Gas ? BigInt(job.Gas) : undefined, ...shared })
+  return 0
+}
 
 async function one(work, i) {
   switch (work) {
     case 'send':
       return client.sendRawTransaction({ serializedTransaction: job.Writes[i] }).then(() => 0)
+    case 'pay':
+      return pay(i)
     case 'repeat':
       if (i % 2 === 0) return client.getBlock({ blockHash: job.Block }).then(() => 0)
       return client.request({ method: 'eth_getBalance', params: [job.Counter, { blockHash: job.Block }] })
@@ -65,7 +77,7 @@ async function follow() {
   return calls
 }
 
-await loop(job.Warm, job.WarmGap, (i) => one(job.Work === 'send' ? 'send' : 'balance', job.Calls + i))
+await loop(job.Warm, job.WarmGap, (i) => one(['send', 'pay'].includes(job.Work) ? job.Work : 'balance', job.Calls + i))
 await sleep(millis(job.WarmGap))
 if (job.Work !== 'subscribe') console.log('started')
 const run = { subscribe: follow, contract: readAll }[job.Work] ?? (() => loop(job.Calls, job.Gap, (i) => one(job.Work, i)))

@@ -142,6 +142,20 @@ func (w *world) plan(perSecond, burst int) providertest.Fault {
 	})
 }
 
+// holdFinality makes every endpoint give the first block as its finalized one, as a chain whose finality is minutes behind.
+func (w *world) holdFinality() {
+	for _, e := range w.chain.Endpoints {
+		e.Set(providertest.Wrap(func(next http.Handler) http.Handler {
+			return http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+				body, _ := io.ReadAll(r.Body)
+				body = bytes.ReplaceAll(body, []byte(`"finalized"`), []byte(`"0x1"`))
+				r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+				next.ServeHTTP(rw, r)
+			})
+		}))
+	}
+}
+
 func (w *world) billed() (sum int) {
 	for _, e := range w.chain.Endpoints {
 		sum += e.Calls()

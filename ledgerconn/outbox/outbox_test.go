@@ -324,9 +324,10 @@ func TestAnEntryInDoubtThatIsRefusedOrCancelledFreesItsAccount(t *testing.T) {
 			r := newRig(t, cfg)
 			r.nodes.MineEvery(20 * time.Millisecond)
 			r.setAll(onSends(http.StatusBadGateway, ""))
-			for i, intent := range []outbox.Intent{first, payment(1), payment(2)} {
-				r.submit(i, intent)
-			}
+			r.submit(0, first)
+			r.reaches(0, outbox.InDoubt) // or the others would leave in its batch
+			r.submit(1, payment(1))
+			r.submit(2, payment(2))
 			r.until(1, func(e outbox.Entry) bool { return strings.Contains(e.Reason, "in doubt") })
 			expect.OK(t, r.Cancel(keyOf(2)))
 			if r.setAll(); !refused {

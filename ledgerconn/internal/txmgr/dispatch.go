@@ -30,6 +30,8 @@ type request struct {
 	left Sent
 	// alone says that its batch holds no other, so that its context ends the send.
 	alone bool
+	// signing says that its signer has been called, and has not returned.
+	signing bool
 	// retry says that its payment was refused before.
 	retry bool
 	// abandoned says that its caller has returned.
@@ -99,6 +101,8 @@ func (a *Account) abandon(r *request) {
 	switch {
 	case r.finished():
 		return
+	case r.signing:
+		r.finish(Sent{}, cmp.Or(cause, a.signerTimedOut(maxWait)))
 	case r.left.Tx == nil:
 		r.finish(Sent{}, cmp.Or(cause, fail(ErrBusy, "earlier transactions of %s left no room for it within %v", a.address, maxWait)))
 	case r.alone || cause == nil:
@@ -287,6 +291,13 @@ func (a *Account) signRequest(out *outgoing) error {
 	if err != nil {
 		return err
 	}
+	setSigning := func(signing bool) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		r.signing = signing
+	}
+	setSigning(true)
+	defer setSigning(false)
 	out.tx, err = r.sign(r.ctx, d.market.Chain, d.content.Transaction(d.market.Chain, p.Nonce, offer))
 	return err
 }

@@ -49,7 +49,7 @@ func (s scenario) add(b behaviour) *Payment {
 	content := fees.Content{To: &to, Value: big.NewInt(1000), Data: []byte("send " + key)}
 	s.intents[key] = &intent{name: key, content: content}
 	// With room to spare, so that the pointers which tests hold stay good.
-	s.disk.entries = append(slices.Grow(s.disk.entries, 256-len(s.disk.entries)), Payment{
+	s.disk.entries = append(slices.Grow(s.disk.entries, 2*MaxInFlight-len(s.disk.entries)), Payment{
 		Key: key, Sequence: uint64(len(s.disk.entries) + 1), Content: content, State: Queued, SubmittedAt: s.now,
 	})
 	return &s.disk.entries[len(s.disk.entries)-1]
@@ -96,7 +96,7 @@ func TestAnEntryRefusedInUnknownWordsFreesItsAccountWithin30s(t *testing.T) {
 	bad := s.add(refused)
 	s.add(works)
 	s.pass(15)
-	s.expectStates("while the refusal may still pass", "in_doubt:1 queued:1")
+	s.expectStates("while the refusal may still pass", "in_doubt:1 pending:1")
 	expect.Says(t, s.queue.Problem(), "payment 1", "sending it failed")
 	s.pass(15)
 	s.expectStates("after 30 s", "mined:1 replaced:1")

@@ -79,8 +79,12 @@ func (a *Account) Signer(user UserAccount) Signer {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		return nil, fail(ErrSigning, "the signer of %s did not answer within %v", a.address, cmp.Or(timeout, maxWait))
+		return nil, a.signerTimedOut(cmp.Or(timeout, maxWait))
 	}
+}
+
+func (a *Account) signerTimedOut(after time.Duration) error {
+	return fail(ErrSigning, "the signer of %s did not answer within %v", a.address, after)
 }
 
 // signChecked makes sure that the signer signed what it was given, as this account.

@@ -32,6 +32,8 @@ func Run(t *testing.T, newStorage func(*testing.T) (open func() store.Store)) {
 		"a lease is exclusive and fenced":       fencesLeases,
 		"entries are found by their state":      findsByState,
 		"overdue and old entries are found":     findsByTime,
+		"a queued entry moves at its version":   movesEntries,
+		"the feed has every change of state":    feedsChanges,
 		"a chain keeps its first id":            bindsChains,
 		"a context that has ended changes none": obeysContexts,
 	} {
@@ -143,14 +145,24 @@ func keepsEveryField(s *suite) {
 	e := queued(alice, "a")
 	e.Content.Data, e.Content.Gas, e.Expiry = []byte{1, 2}, 7, epoch.Add(time.Hour)
 	e.Given = types.NewTx(&types.LegacyTx{Nonce: 3, Gas: 1})
+	var err error
+	e.Content, e.Options, err = txmgr.UserOptions{
+		Urgent: true, Tip: 1, FeeCap: 2, Private: true, Broadcast: true, Deadline: epoch.Add(time.Minute),
+		AccessList:     types.AccessList{{Address: common.Address{3}, StorageKeys: []common.Hash{{4}}}},
+		Authorizations: []types.SetCodeAuthorization{{Address: common.Address{5}, Nonce: 6}},
+	}.Apply(e.Content)
+	expect.OK(s, err)
+	e.Pool = "payers"
 	p := sentAt(s.insert(e), 3, txmgr.Reverted)
+	logs := []*types.Log{{Address: common.Address{7}, Topics: []common.Hash{{8}}, Data: []byte{9}}}
+	p.Pinned, p.Receipt = true, &txmgr.Receipt{Receipt: &types.Receipt{GasUsed: 10, Logs: logs}, Failed: true, Fee: big.NewInt(11)}
 	p.Variants = append(p.Variants, txmgr.Variant{Tx: types.NewTx(&types.LegacyTx{Nonce: 3, Gas: 2}), Empty: true, Sends: 4, Refusals: 2})
 	p.Reason, p.CancelNote, p.Cancel = "why", "note", txmgr.ByRefusal
 	p.Held, p.Unproven, p.Accepted, p.Released, p.ResendOnce, p.Requeue = true, true, true, true, true, true
 	p.ClearedBelow, p.Since, p.Sends = 11, 12, 13
 	p.Inclusion = txmgr.Inclusion{Result: txmgr.Failed, Hash: common.Hash{1}, Block: 14, BlockHash: common.Hash{2}}
 	p.SignedAt, p.SentAt, p.FinalAt = epoch.Add(time.Second), epoch.Add(2*time.Second), epoch.Add(3*time.Second)
-	record := txmgr.Record{Floor: 4, Unknown: []txmgr.Span{{First: 1, End: 2, Through: 3}}}
+	record := txmgr.Record{Floor: 4, Unknown: []txmgr.Span{{First: 1, End: 2, Through: 3}}, Paused: true}
 	expect.OK(s, s.lease(alice).Save(s.ctx, record, []txmgr.Payment{p}))
 	p.Version++
 
@@ -181,7 +193,10 @@ func describe(v reflect.Value) string {
 		}
 		return all.String()
 	case fees.Content:
-		return fmt.Sprint(v.To, v.Value, hex.EncodeToString(v.Data), v.Gas)
+		return fmt.Sprint(v.To, v.Value, hex.EncodeToString(v.Data), v.Gas, v.AccessList, v.Authorizations)
+	case *txmgr.Receipt:
+		encoded, _ := v.MarshalJSON()
+		return fmt.Sprint(string(encoded), v.Failed, v.Fee)
 	case time.Time:
 		return v.UTC().String()
 	default:
@@ -207,7 +222,7 @@ func fencesLeases(s *suite) {
 	old := s.lease(alice)
 	_, err := s.store.Lease(s.ctx, alice)
 	expect.Is(s, err, store.ErrLeased)
-	expect.Is(s, old.Save(s.ctx, txmgr.Record{}, []txmgr.Payment{b}), store.ErrUnknownKey)
+	expect.Is(s, old.Save(s.ctx, txmgr.Record{}, []txmgr.Payment{b}), txmgr.ErrConflict)
 	s.save(s.lease(bob), b)
 
 	expect.OK(s, old.Release(s.ctx))
@@ -268,6 +283,60 @@ func findsByTime(s *suite) {
 		expect.Equal(s, "entries forgotten", deleted, want)
 	}
 	expect.Equal(s, "the entries left", keysOf(s.collect(s.store.All(s.ctx))), "in3 in2")
+}
+
+func movesEntries(s *suite) {
+	a, b := s.insert(queued(alice, "a")), s.insert(queued(alice, "b"))
+	from, to := s.lease(alice), s.lease(bob)
+	s.save(from, b)
+	expect.Is(s, from.Move(s.ctx, []txmgr.Payment{a, b}, bob.From), txmgr.ErrConflict)
+	expect.OK(s, from.Move(s.ctx, []txmgr.Payment{a}, bob.From))
+	moved, err := to.Queued(s.ctx, 0, roomy)
+	expect.OK(s, err)
+	expect.Equal(s, "the queue that it moved to", keysOf(moved), "a")
+	for _, stale := range []txmgr.Payment{a, moved[0]} {
+		expect.Is(s, from.Save(s.ctx, txmgr.Record{}, []txmgr.Payment{sentAt(stale, 0, txmgr.InDoubt)}), txmgr.ErrConflict)
+	}
+}
+
+func feedsChanges(s *suite) {
+	s.insert(queued(alice, "a"))
+	lease := s.lease(alice)
+	inBlock := txmgr.Inclusion{Result: txmgr.Succeeded, Block: 1, BlockHash: common.Hash{1}}
+	for _, step := range []txmgr.Payment{
+		{State: txmgr.Pending}, {State: txmgr.Pending, Reason: "which is no change of state"}, {State: txmgr.Mined, Inclusion: inBlock},
+		{State: txmgr.InDoubt}, {State: txmgr.Mined, Inclusion: inBlock}, {State: txmgr.Mined, Inclusion: inBlock, FinalAt: epoch},
+	} {
+		p := sentAt(s.get("a"), 0, step.State)
+		p.Reason, p.Inclusion, p.FinalAt = step.Reason, step.Inclusion, step.FinalAt
+		s.save(lease, p)
+	}
+	s.restart()
+	var (
+		steps   []string
+		cursors = []uint64{0}
+	)
+	for {
+		page, err := s.store.Changes(s.ctx, cursors[len(cursors)-1], 2)
+		expect.OK(s, err)
+		if len(page) == 0 {
+			break
+		}
+		for _, c := range page {
+			steps, cursors = append(steps, fmt.Sprintf("%s>%s,%d,%v,%v", c.Previous, c.State, c.Inclusion.Block, c.Reorged, c.Final)), append(cursors, c.Cursor)
+		}
+	}
+	expect.Equal(s, "the steps, with block, reorged and final", strings.Join(steps, " "),
+		">queued,0,false,false queued>pending,0,false,false pending>mined,1,false,false mined>in_doubt,0,true,false in_doubt>mined,1,false,false mined>mined,1,false,true")
+
+	last := cursors[len(cursors)-1]
+	for deleted := 1; deleted > 0; {
+		deleted, _ = s.store.Forget(s.ctx, time.Now().Add(time.Hour))
+	}
+	for cursor, want := range map[uint64]error{cursors[1]: store.ErrCursor, last + 1: store.ErrCursor, last: nil} {
+		_, err := s.store.Changes(s.ctx, cursor, 1)
+		expect.Equal(s, "the error of a cursor that is forgotten, unknown, or the last", err, want)
+	}
 }
 
 func bindsChains(s *suite) {
