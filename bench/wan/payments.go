@@ -68,7 +68,7 @@ var paymentRows = []row{
 		name: "An outbox whose payments from 8 accounts await finality, a block every 250 ms", target: "30 billed a minute", distances: near, blocks: 250 * time.Millisecond,
 		job:      job{Work: finality, Calls: 8, Deadline: time.Minute},
 		before:   func(w *world) { w.holdFinality() },
-		describe: func(r result) string { return fmt.Sprintf("%d billed in the first minute", r.billed) },
+		describe: func(r result) string { return fmt.Sprintf("%d billed in a minute", r.billed) },
 		meets:    func(ours, _ result) bool { return ours.allGood() && ours.billed <= 30 },
 	},
 }
@@ -129,6 +129,7 @@ func (d driver) useOutbox(ctx context.Context, conn *ledgerconn.Conn, accounts [
 		return 0, err
 	})
 	if d.Work == finality {
+		time.Sleep(settle)
 		started()
 		time.Sleep(d.Deadline)
 		for i := range calls {

@@ -67,7 +67,7 @@ func (s *state) awaitingFinality(now time.Time) (blocks []Inclusion, pause time.
 			continue
 		}
 		if len(blocks) == 0 {
-			pause = min(max(4*s.pace(), now.Sub(p.tracking.usedSince)/3, s.halfwayToFinal(p.Inclusion.Block)), maxFinalityPause)
+			pause = min(max(4*s.pace(), 2*now.Sub(p.tracking.usedSince), s.halfwayToFinal(p.Inclusion.Block)), maxFinalityPause)
 		}
 		if len(blocks) == 0 || blocks[len(blocks)-1].BlockHash != p.Inclusion.BlockHash {
 			blocks = append(blocks, p.Inclusion)

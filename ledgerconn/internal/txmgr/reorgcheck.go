@@ -11,7 +11,7 @@ import (
 )
 
 // maxReorgPause bounds the pause between looks for a reorg, while entries only await finality.
-const maxReorgPause = 8 * time.Second
+const maxReorgPause = 12 * time.Second
 
 // reorgCheck lets the accounts that only await finality share one read. It watches the newest
 // block that holds a payment of any of them: while that stays on the chain, so do those before it.
@@ -77,7 +77,7 @@ func (s *state) onlyAwaitingFinality(now time.Time) (newest Inclusion, pause tim
 		if result := p.Inclusion.Result; !p.isEntry() || result != Succeeded && result != Failed {
 			return Inclusion{}, 0
 		}
-		newest, pause = p.Inclusion, max(min(now.Sub(p.tracking.usedSince)/2, maxReorgPause), 4*s.pace())
+		newest, pause = p.Inclusion, max(min(2*now.Sub(p.tracking.usedSince), maxReorgPause), 4*s.pace())
 	}
 	return newest, pause
 }

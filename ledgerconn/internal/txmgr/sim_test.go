@@ -175,7 +175,13 @@ func (s *simulation) start() {
 		}
 		return first
 	}
-	m.spawn = func(f func()) { f() }
+	m.spawn = func(f func()) {
+		if s.account.dispatching && len(s.account.waiting) == 1 && !s.account.waiting[0].finished() { // its caller is waiting for it
+			f()
+		} else {
+			p.spawned = append(p.spawned, f)
+		}
+	}
 	always := func(context.Context) error { return nil }
 	s.process, s.account, s.directs, s.retry = p, m.Own(simAccount), nil, nil
 	s.queue, _ = s.account.Attach(context.Background(), QueueConfig{
@@ -234,6 +240,7 @@ func (s *simulation) describeUnfinished() string {
 func (s *simulation) work() {
 	ctx := context.Background()
 	s.sync()
+	s.runSpawned()
 	_, _ = s.queue.Advance(ctx)
 	var overdue []Payment
 	for _, e := range s.disk.entries {
@@ -243,6 +250,16 @@ func (s *simulation) work() {
 	}
 	_ = s.queue.Expire(ctx, overdue)
 	s.checkPaidOnce()
+}
+
+// runSpawned does what the manager has left to goroutines.
+func (s *simulation) runSpawned() {
+	spawned := s.process.spawned
+	s.process.spawned, s.sending = nil, &intent{}
+	for _, f := range spawned {
+		f()
+	}
+	s.sending = nil
 }
 
 func (s *simulation) sync() {

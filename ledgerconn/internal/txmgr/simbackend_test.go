@@ -33,6 +33,7 @@ type simProcess struct {
 	*simulation
 	dead    bool
 	demoted []string
+	spawned []func()
 }
 
 // reach is the start of every call. Meanwhile the chain may move, the process may crash, and other goroutines may run.
