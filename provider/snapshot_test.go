@@ -7,6 +7,7 @@ import (
 	"math/big"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -189,4 +190,36 @@ func TestAPackedRevertIsTheNodesOwn(t *testing.T) {
 	}
 	all.Wait()
 	expect.Between(t, "eth_calls", chain.Endpoints[0].Calls("eth_call"), 1, 20)
+}
+
+func TestANodeThatBrieflyLacksTheBlockDoesNotEndPacking(t *testing.T) {
+	chain := providertest.New(t, 1)
+	echo := changeable(t, chain).Deploy(t, echoCode)
+	c := dial(t, chain.URLs())
+	snap, err := c.Snapshot(t.Context(), nil)
+	expect.OK(t, err)
+	// Packs fail until a read has been made alone, as if the node had only then got the block.
+	var caughtUp atomic.Bool
+	chain.Endpoints[0].Set(providertest.Slow(20*time.Millisecond), providertest.Wrap(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			if !caughtUp.Load() && bytes.Contains(body, []byte("eth_call")) {
+				calls, _, _ := jsonrpc.ParseCalls(body)
+				_, _ = w.Write(jsonrpc.AppendResponse(nil, calls[0].ID, nil, &jsonrpc.Error{Code: -32000, Message: "header for hash not found"}))
+				return
+			}
+			caughtUp.Store(caughtUp.Load() || bytes.Count(body, []byte(getBalance)) > 0 && chain.Endpoints[0].Calls("eth_call") > 0)
+			next.ServeHTTP(w, r)
+		})
+	}))
+	concurrently(50, func(i int) {
+		_, err := snap.BalanceAt(t.Context(), accountNumber(i), nil)
+		expect.OK(t, err)
+	})
+	chain.Endpoints[0].Set(providertest.Slow(20 * time.Millisecond))
+	chain.Mine()
+	before := chain.Endpoints[0].Calls("eth_call")
+	echoAll(t, c, echo, 600)
+	expect.Between(t, "the calls for 600 reads at the next block", chain.Endpoints[0].Calls("eth_call")-before, 3, 100)
 }

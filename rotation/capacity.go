@@ -19,6 +19,8 @@ const (
 	throttleWindow = 2 * time.Second
 	// A learnt rate doubles in this time, to find out whether the limit has risen. That is slower where a throttle costs a wait.
 	doubling, costlyDoubling = 8 * time.Second, time.Minute
+	// A first throttle may be a stray one, so the rate that it teaches doubles much sooner.
+	firstDoubling = 500 * time.Millisecond
 	// forgetAfter is how long a throttle shapes the traffic.
 	forgetAfter = 5 * time.Minute
 	// maxPacingDebt bounds how long one large batch holds up later calls.
@@ -85,11 +87,14 @@ func (c *capacity) recordThrottle(now, start time.Time, wait time.Duration) bool
 	if wait > 0 { // that is how a limit for each second is enforced, and to exceed it again costs another wait
 		rate = min(rate, float64(max(count, wholeWindow)))
 	}
-	if known := c.known(now); !known || wait > 0 || c.throttles > 1 && c.throttles*toleratedOneIn > count*int(throttleWindow.Seconds()) {
+	if known := c.known(now); !known || c.doubling == firstDoubling || wait > 0 || c.throttles > 1 && c.throttles*toleratedOneIn > count*int(throttleWindow.Seconds()) {
 		if known {
 			rate = min(rate, c.rateAt(now))
 		}
 		c.rate, c.doubling, c.throttles = max(safeShare*rate, 1), doubling, 0
+		if !known && wait == 0 {
+			c.doubling = firstDoubling
+		}
 		if wait > 0 && count >= wholeWindow {
 			c.rate, c.doubling = max(c.rate, windowShare*float64(count)), costlyDoubling
 		}

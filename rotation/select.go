@@ -124,7 +124,7 @@ func (c *run[E, T]) selectEndpoint(now time.Time) selection[E] {
 		}
 		these := m.assess(h, &c.call, rank, now)
 		these.timesTried = timesTried
-		if spread {
+		if spread && rank != Preferred { // which may be the only one that has the answer
 			these.overCapacity, these.turn = m.capacity.wait(now) > 0, m.capacity.turn(now)
 		}
 		if c.tentative != nil && timesTried == 0 {

@@ -15,7 +15,8 @@ const (
 )
 
 // Memory bounds the replies that are being read at one time. Once they have used up what they
-// share, one at a time may go on up to its own limit. So they never wait for each other in a circle.
+// share, one at a time of each endpoint may go on up to its own limit. So they never wait for
+// each other in a circle, and an endpoint that stalls holds up no other.
 type Memory struct {
 	shared, overflow *semaphore.Weighted
 }
@@ -23,6 +24,11 @@ type Memory struct {
 // NewMemory returns a Memory that is not in use.
 func NewMemory() *Memory {
 	return &Memory{shared: semaphore.NewWeighted(sharedMemory), overflow: semaphore.NewWeighted(1)}
+}
+
+// ForEndpoint returns the same Memory, for the replies of one more endpoint.
+func (m *Memory) ForEndpoint() *Memory {
+	return &Memory{shared: m.shared, overflow: semaphore.NewWeighted(1)}
 }
 
 // meter counts the bytes of one reply against a Memory, which may be nil.

@@ -14,6 +14,9 @@ const (
 	maxHTTP1, maxHTTP2, writeReserve = 512, 16, 4
 	// streamsPerDial is what an HTTP/2 connection is expected to carry.
 	streamsPerDial = 100
+	// untriedStreams is what one is given of writes until it has answered. It has yet to
+	// say how many streams it takes, and a write that it refuses is not sent again.
+	untriedStreams = 8
 	// deadAfter is how long requests may go without a byte in reply before their connections are taken to be dead.
 	deadAfter = time.Second
 )
@@ -32,6 +35,7 @@ type pool struct {
 	free        []*pooled // those that may take another request; the last is tried first
 	waiters     []*waiter // writes first, and then oldest first
 	dialing     int
+	draining    int       // connections that are retired, and still have requests
 	multiplexed bool      // the latest connection spoke HTTP/2, or the first one might
 	unanswered  time.Time // when a request was sent that nothing has come for
 	standby     standby
@@ -45,6 +49,7 @@ type pooled struct {
 
 	requests  int
 	idleSince time.Time
+	answered  bool
 	listed    bool // in pool.free
 	retired   bool // it takes no more requests, and is closed after its last
 }
@@ -94,7 +99,7 @@ func (p *pool) take(ctx context.Context, write bool) (lease, error) {
 		return w.lease, w.err
 	}
 	p.waiters = slices.Delete(p.waiters, at, at+1)
-	if len(p.open) >= p.limit() {
+	if len(p.open) >= p.limit() || p.draining > p.limit() {
 		return lease{}, errBusy
 	}
 	return lease{}, ctx.Err()
@@ -109,6 +114,9 @@ func (p *pool) waitingWrites() (count int) {
 
 // lease finds a free connection. The caller holds mu.
 func (p *pool) lease(write bool) (lease, bool) {
+	if !write && p.onlyReserveIsLeft() {
+		return lease{}, false
+	}
 	for len(p.free) > 0 {
 		c, now := p.free[len(p.free)-1], time.Now()
 		l := lease{pooled: c, start: now}
@@ -119,7 +127,7 @@ func (p *pool) lease(write bool) (lease, bool) {
 		if write && c.requests == 0 && !c.retired && (l.idled >= p.standby.safeIdle(c) || !nothingToRead(c.conn.Conn)) {
 			p.retire(c)
 		}
-		usable := !c.retired && c.hasRoom()
+		usable := !c.retired && c.hasRoom() && (!write || c.answered || c.requests < untriedStreams)
 		if usable {
 			c.requests++
 			c.conn.idle.Store(false)
@@ -134,6 +142,18 @@ func (p *pool) lease(write bool) (lease, bool) {
 	return lease{}, false
 }
 
+// onlyReserveIsLeft reports that the HTTP/1 connections which are not in use are those for writes. The caller holds mu.
+func (p *pool) onlyReserveIsLeft() bool {
+	if p.multiplexed || len(p.open) <= maxHTTP1 {
+		return false
+	}
+	inUse := 0
+	for _, c := range p.open {
+		inUse += c.requests
+	}
+	return inUse >= maxHTTP1
+}
+
 // hasRoom counts the requests that have a lease and have yet to start, which net/http does not know of.
 func (c *pooled) hasRoom() bool {
 	available := c.client.Available()
@@ -145,7 +165,10 @@ func (p *pool) release(l lease, answered bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.requests--
-	l.idleSince = time.Now()
+	if l.retired && l.requests == 0 {
+		p.draining--
+	}
+	l.idleSince, l.answered = time.Now(), l.answered || answered
 	if !answered {
 		p.noteSilence(l)
 	}
@@ -189,6 +212,7 @@ func (p *pool) list(c *pooled) {
 func (p *pool) retire(c *pooled) {
 	if !c.retired {
 		c.retired = true
+		p.draining += min(c.requests, 1)
 		p.open = slices.DeleteFunc(p.open, func(other *pooled) bool { return other == c })
 	}
 	if c.requests > 0 {
@@ -240,7 +264,12 @@ func (p *pool) serveWaiters() {
 	if p.multiplexed {
 		wanted = (wanted + streamsPerDial - 1) / streamsPerDial
 	}
-	limit := p.limit() + min(p.waitingWrites(), writeReserve)
+	limit := p.limit()
+	if p.waitingWrites() > 0 {
+		limit += writeReserve
+	}
+	// Connections that seem dead are replaced while their requests go on, but no more than once over.
+	limit -= max(p.draining-p.limit(), 0)
 	for p.dialing < wanted && p.dialing+len(p.open) < limit {
 		p.startDial()
 	}
@@ -261,6 +290,7 @@ func (p *pool) startDial() {
 		c, err := p.dial()
 		p.mu.Lock()
 		p.dialing--
+		p.standby.recordDial(err)
 		if err == nil {
 			p.add(c)
 		} else {
@@ -278,7 +308,7 @@ func (p *pool) startDial() {
 func (p *pool) add(c *pooled) {
 	c.idleSince = time.Now()
 	p.open, p.multiplexed = append(p.open, c), c.multiplexed
-	if len(p.waiters) > 0 {
+	if len(p.waiters) > 0 && (p.waiters[0].write || !p.onlyReserveIsLeft()) {
 		c.requests++
 		p.answerFirst(lease{pooled: c, start: c.idleSince}, nil)
 	}

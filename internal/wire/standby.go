@@ -21,6 +21,8 @@ const (
 	minSafeIdle = time.Second
 	// minUpkeepGap bounds the handshakes that are made only to be ready.
 	minUpkeepGap = 2 * time.Second
+	// maxRedialPause bounds the pause between them while they fail.
+	maxRedialPause = time.Minute
 	// pingAfter is the silence after which an HTTP/2 connection or a WebSocket is pinged.
 	pingAfter = 5 * time.Second
 	// A server's keep-alive timeout is learnt anew after so long, as a restart looks like a short one.
@@ -33,7 +35,21 @@ type standby struct {
 	usedAt    time.Time
 	keepAlive time.Duration // the idle time after which the server closes a connection; 0 if unknown
 	learntAt  time.Time
-	timer     *time.Timer
+	// A close after suspected, at suspectedAt, may have been a restart. It takes a later one like it to show a timeout.
+	suspected   time.Duration
+	suspectedAt time.Time
+	// After a dial has failed, the next that is made only to be ready waits for redialPause, until redialAt.
+	redialPause time.Duration
+	redialAt    time.Time
+	timer       *time.Timer
+}
+
+func (s *standby) recordDial(err error) {
+	s.redialPause = min(max(2*s.redialPause, minUpkeepGap), maxRedialPause)
+	if err == nil {
+		s.redialPause = 0
+	}
+	s.redialAt = time.Now().Add(s.redialPause)
 }
 
 // safeIdle is how long a connection may have been idle and still carry a write.
@@ -50,8 +66,15 @@ func (s *standby) safeIdle(c *pooled) time.Duration {
 
 // closedAfter records that the server has closed a connection which was idle for so long.
 func (s *standby) closedAfter(idle time.Duration) {
-	if idle > minSafeIdle {
-		s.keepAlive, s.learntAt = idle, time.Now()
+	if idle <= minSafeIdle {
+		return
+	}
+	alike := (idle - s.suspected).Abs() < idle/2
+	switch {
+	case !alike:
+		s.suspected, s.suspectedAt = idle, time.Now()
+	case time.Since(s.suspectedAt) > idle/2: // so not in the same restart
+		s.keepAlive, s.learntAt = min(idle, s.suspected), time.Now()
 	}
 }
 
@@ -62,8 +85,10 @@ func (p *pool) learnKeepAlive(header http.Header) {
 		return
 	}
 	digits, _, _ := strings.Cut(rest, ",")
-	if seconds, err := strconv.ParseUint(strings.TrimSpace(digits), 10, 16); err == nil {
-		p.closedAfter(time.Duration(seconds)*time.Second + time.Millisecond)
+	if seconds, err := strconv.ParseUint(strings.TrimSpace(digits), 10, 16); err == nil && seconds > 0 {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.standby.keepAlive, p.standby.learntAt = time.Duration(seconds)*time.Second, time.Now()
 	}
 }
 
@@ -98,10 +123,10 @@ func (p *pool) upkeep() {
 			p.retire(c)
 		}
 	}
-	if wanted && ready < 0 && p.dialing == 0 {
-		p.startDial() // if it fails, the upkeep ends with the last connection
+	if wanted && ready < 0 && p.dialing == 0 && !time.Now().Before(p.standby.redialAt) {
+		p.startDial()
 	}
-	if len(p.open) > 0 {
+	if len(p.open) > 0 || wanted {
 		p.scheduleUpkeep()
 	}
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"context"
 	"errors"
 	"io"
 	"maps"
@@ -32,7 +33,16 @@ func (h *HTTP) Stream(req *http.Request, once bool, open func() (io.ReadCloser, 
 		h.pool.release(l, false)
 		return nil, v
 	}
-	resp.Body = &redactedBody{body: resp.Body, conns: h.conns, release: sync.OnceFunc(func() { h.pool.release(l, true) })}
+	release := sync.OnceFunc(func() { h.pool.release(l, true) })
+	if resp.Body == http.NoBody { // callers often leave such a body unclosed, which net/http allows
+		release()
+		return resp, v
+	}
+	stop := context.AfterFunc(req.Context(), release)
+	resp.Body = &redactedBody{body: resp.Body, conns: h.conns, release: func() {
+		stop()
+		release()
+	}}
 	return resp, v
 }
 

@@ -30,14 +30,26 @@ func child(t *testing.T, test string, env ...string) *exec.Cmd {
 	return cmd
 }
 
+var crashConfig = withPool(testAccount(0), testAccount(1), pauper)
+
+// crashPayment takes turns between one account and the pool, and between one endpoint and a broadcast.
+func crashPayment(i int) outbox.Intent {
+	intent := payment(i)
+	if i%2 == 0 {
+		intent = fromPool(i)
+	}
+	intent.Broadcast = i/16%2 == 0
+	return intent
+}
+
 // agent submits one payment after another, and prints each that is acknowledged.
 // Like a real one, it begins by repeating the last few, of which it cannot be sure.
 func agent(t *testing.T, path string) {
 	next, _ := strconv.Atoi(os.Getenv("NEXT"))
-	box := open(t, path, connect(t, ledgerconn.ChainConfig{URLs: []string{os.Getenv("URLS")}}), usual())
+	box := open(t, path, connect(t, ledgerconn.ChainConfig{URLs: []string{os.Getenv("URLS")}}), crashConfig)
 	fmt.Println(-1)
 	for i := max(next-2, 0); i < next+8; i++ {
-		_, err := box.Submit(keyOf(i), payment(i))
+		_, err := box.Submit(keyOf(i), crashPayment(i))
 		expect.OK(t, err)
 		fmt.Println(i)
 		<-time.After(20 * time.Millisecond)
@@ -93,7 +105,7 @@ func TestKillsLoseAndRepeatNothing(t *testing.T) {
 	}
 
 	r.setAll()
-	r.restart(usual())
+	r.restart(crashConfig)
 	if _, err := r.Get(keyOf(acknowledged)); err == nil { // saved, and killed before it could say so
 		acknowledged++
 	}
@@ -103,9 +115,13 @@ func TestKillsLoseAndRepeatNothing(t *testing.T) {
 	for i := range acknowledged {
 		expectPaidOnce(t, r.nodes, i)
 	}
-	nonce, err := r.nodes.Truth.NonceAt(t.Context(), payer.Address, nil)
-	expect.OK(t, err)
-	expect.Equal(t, "final nonce", int(nonce), acknowledged)
+	used := 0
+	for _, account := range crashConfig.Accounts {
+		nonce, err := r.nodes.Truth.NonceAt(t.Context(), account.Address, nil)
+		expect.OK(t, err)
+		used += int(nonce)
+	}
+	expect.Equal(t, "the nonces that were used", used, acknowledged)
 	expect.Between(t, "kills that left an entry in doubt", caught[outbox.InDoubt], 1, *kills)
 	t.Logf("%d payments, %d kills, of which %d left an entry in doubt", acknowledged, *kills, caught[outbox.InDoubt])
 }

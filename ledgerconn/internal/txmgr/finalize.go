@@ -67,7 +67,12 @@ func (s *state) awaitingFinality(now time.Time) (blocks []Inclusion, pause time.
 			continue
 		}
 		if len(blocks) == 0 {
-			pause = min(max(4*s.pace(), 2*now.Sub(p.tracking.usedSince), s.halfwayToFinal(p.Inclusion.Block)), maxFinalityPause)
+			waited := now.Sub(p.tracking.usedSince)
+			pause = waited / 8
+			if result == Succeeded || result == Failed { // its caller has the result, so finality is worth fewer calls
+				pause = max(waited, s.halfwayToFinal(p.Inclusion.Block))
+			}
+			pause = min(max(pause, 4*s.pace()), maxFinalityPause)
 		}
 		if len(blocks) == 0 || blocks[len(blocks)-1].BlockHash != p.Inclusion.BlockHash {
 			blocks = append(blocks, p.Inclusion)

@@ -77,12 +77,16 @@ func (s *Stage) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	if read == nil || b.Array || b.Endpoint != "" || len(read.Input) > maxInput || read.Address == (common.Address{}) || s.support.packSize() < 2 {
 		return s.next.Handle(ctx, b)
 	}
-	if reply, _ := s.batcher.Do(ctx, r); reply != nil {
+	reply, _ := s.batcher.Do(ctx, r)
+	// A pack waits out an outage for the default time, and a caller with a deadline may have more.
+	_, ownTime := ctx.Deadline()
+	if reply != nil && (!ownTime || !errors.Is(reply.Err, rotation.ErrUnavailable)) {
 		return []call.Reply{*reply}
 	}
 	replies := s.next.Handle(ctx, b)
-	// A pack also fails for a block that is gone. Only a read that then works alone shows that packs are the cause.
-	if replies[0].Class == rotation.OK && s.refused.CompareAndSwap(true, false) {
+	// A pack also fails for a block that is gone, or that a node has yet to get. Packs
+	// are the cause only if a read works alone, and the smallest pack then fails again.
+	if replies[0].Class == rotation.OK && s.refused.CompareAndSwap(true, false) && !s.smallestWorks(ctx) && ctx.Err() == nil {
 		s.support.unsupportedUntil.Store(time.Now().Add(unsupportedFor).Unix())
 	}
 	return replies

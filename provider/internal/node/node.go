@@ -65,7 +65,7 @@ func newNode(p *Pool, e *settings.Resolved) (*Node, error) {
 		ConnectTimeout: e.Timeouts.Connect,
 		MaxReply:       p.settings.MaxReply,
 		Redactor:       n.Redactor,
-		Memory:         p.memory,
+		Memory:         p.memory.ForEndpoint(),
 		AlwaysReady:    e.WriteOnly,
 	}
 	var err error

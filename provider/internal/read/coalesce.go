@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -66,9 +67,9 @@ func (s *Coalesce) Handle(ctx context.Context, b call.Batch) []call.Reply {
 		return s.Next.Handle(ctx, b)
 	}
 	key := keyOf(r)
-	f, first := s.join(ctx, key, fixed)
-	if !first {
-		if reply, ok := s.wait(ctx, b, f); ok {
+	f, role := s.join(ctx, key, fixed)
+	if role != leader {
+		if reply, ok := s.wait(ctx, b, f, role); ok {
 			return []call.Reply{reply}
 		}
 		return s.Next.Handle(ctx, b)
@@ -81,25 +82,39 @@ func (s *Coalesce) Handle(ctx context.Context, b call.Batch) []call.Reply {
 	return replies
 }
 
-// join returns a flight that the caller can wait for, or else a new one that the caller must finish.
-func (s *Coalesce) join(ctx context.Context, key readKey, fixed bool) (f *flight, first bool) {
+// role is a caller's part in a flight.
+type role uint8
+
+const (
+	leader role = iota // it makes the read, and must finish the flight
+	equal              // its own read would have gone the same way, so it takes any reply
+	// A latecomer may know of more than the leader did, or have more time. It takes a result, but not a null or a failure.
+	latecomer
+)
+
+// join returns a flight that the caller can wait for, or else a new one.
+func (s *Coalesce) join(ctx context.Context, key readKey, fixed bool) (*flight, role) {
 	now, changes, floor := time.Now(), s.Flights.changes.Load(), s.Router.Heads.Floor()
 	deadline, _ := ctx.Deadline()
 	s.Flights.mu.Lock()
 	defer s.Flights.mu.Unlock()
-	f = s.Flights.running[key]
-	if f != nil && f.lastsFor(deadline, now) && (fixed || f.changes == changes && f.floor == floor && now.Sub(f.began) < joinWindow) {
+	f := s.Flights.running[key]
+	current := f != nil && f.changes == changes && f.floor == floor && now.Sub(f.began) < joinWindow
+	if f != nil && f.lastsFor(deadline, now) && (fixed || current) {
 		if f.done == nil {
 			f.done = make(chan struct{})
 		}
-		return f, false
+		if current && deadline.Sub(f.deadline).Abs() < joinWindow {
+			return f, equal
+		}
+		return f, latecomer
 	}
 	if s.Flights.running == nil {
 		s.Flights.running = map[readKey]*flight{}
 	}
 	f = &flight{began: now, deadline: deadline, changes: changes, floor: floor}
 	s.Flights.running[key] = f
-	return f, true
+	return f, leader
 }
 
 func (s *Coalesce) finish(key readKey, f *flight) {
@@ -113,8 +128,8 @@ func (s *Coalesce) finish(key readKey, f *flight) {
 	}
 }
 
-// wait returns false if the flight's own caller has left it.
-func (s *Coalesce) wait(ctx context.Context, b call.Batch, f *flight) (call.Reply, bool) {
+// wait returns false if the caller must make the read itself.
+func (s *Coalesce) wait(ctx context.Context, b call.Batch, f *flight, as role) (call.Reply, bool) {
 	if _, ok := ctx.Deadline(); !ok && b.Requests[0].Method.Shape != dialect.ShapeLogs { // a range that is split has no overall limit
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, s.Timeout.For(b.Heavy()))
@@ -122,7 +137,7 @@ func (s *Coalesce) wait(ctx context.Context, b call.Batch, f *flight) (call.Repl
 	}
 	select {
 	case <-f.done:
-		if f.reply == nil {
+		if f.reply == nil || as == latecomer && (f.reply.Class != rotation.OK || jsonrpc.IsNull(f.reply.Result)) {
 			return call.Reply{}, false
 		}
 		return *f.reply, true
