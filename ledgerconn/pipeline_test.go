@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -61,7 +62,9 @@ func expectPaidAsTold(t *testing.T, nodes *providertest.Chain, pending []*ledger
 func (s scripted) slowDown() {
 	s.on(fakenode.Any, fakenode.After(roundTrip, fakenode.Answer))
 	s.on("eth_estimateGas", fakenode.After(roundTrip, fakenode.Result(`"0x5208"`)))
-	s.on("eth_getTransactionCount", fakenode.After(roundTrip, fakenode.Result(`"0x5"`)))
+	s.on("eth_getTransactionCount", fakenode.After(roundTrip, func(w http.ResponseWriter, r *fakenode.Request) {
+		fakenode.Result(fmt.Sprintf(`"%#x"`, 5+r.Node.Calls(sendRaw)))(w, r)
+	}))
 	s.on("eth_feeHistory", fakenode.After(roundTrip, feeHistory(10, 1, 2, 9)))
 }
 
@@ -189,10 +192,9 @@ func TestALoneSendTakesTwoRoundTripsOrOneWithItsGas(t *testing.T) {
 
 		// A write from outside the Ledger may have used a nonce.
 		<-time.After(time.Second)
-		s.on("eth_getTransactionCount", fakenode.After(roundTrip, fakenode.Result(`"0x20"`)))
-		expect.OK(t, s.Provider.SendTransaction(t.Context(), providertest.Account{Key: key}.Transfer(0x1f, someone, common.Big1)))
+		expect.OK(t, s.Provider.SendTransaction(t.Context(), providertest.Account{Key: key}.Transfer(10, someone, common.Big1)))
 		_, nonce := timed(withGas)
-		expect.Equal(t, "the nonce after another write", nonce, 0x20)
+		expect.Equal(t, "the nonce after another write", nonce, 11)
 		took, _ = timed(withGas)
 		expect.Between(t, "the time on an account that others use too", took, 2*roundTrip, 3*roundTrip)
 	})

@@ -19,8 +19,8 @@ const (
 	throttleWindow = 2 * time.Second
 	// A learnt rate doubles in this time, to find out whether the limit has risen. That is slower where a throttle costs a wait.
 	doubling, costlyDoubling = 8 * time.Second, time.Minute
-	// A first throttle may be a stray one, so the rate that it teaches doubles much sooner.
-	firstDoubling = 500 * time.Millisecond
+	// A first throttle may be a stray one, so the rate that it teaches doubles much sooner, up to ampleRate.
+	firstDoubling, ampleRate = 500 * time.Millisecond, 1000
 	// forgetAfter is how long a throttle shapes the traffic.
 	forgetAfter = 5 * time.Minute
 	// maxPacingDebt bounds how long one large batch holds up later calls.
@@ -113,8 +113,14 @@ func latest(a, b time.Time) time.Time {
 
 // rateAt grows slowly at first, so that most time is spent just below the limit. The caller holds mu.
 func (c *capacity) rateAt(now time.Time) float64 {
-	age := float64(now.UnixNano()-c.learntAt.Load()) / float64(c.doubling)
-	return c.rate * (1 + age*age)
+	grown := func(doubling time.Duration) float64 {
+		age := float64(now.UnixNano()-c.learntAt.Load()) / float64(doubling)
+		return c.rate * (1 + age*age)
+	}
+	if c.doubling == firstDoubling {
+		return max(min(grown(firstDoubling), ampleRate), grown(doubling))
+	}
+	return grown(c.doubling)
 }
 
 // learnt returns the rate that the endpoint is held to, or 0.

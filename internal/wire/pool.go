@@ -265,8 +265,8 @@ func (p *pool) serveWaiters() {
 		wanted = (wanted + streamsPerDial - 1) / streamsPerDial
 	}
 	limit := p.limit()
-	if p.waitingWrites() > 0 {
-		limit += writeReserve
+	if writes := p.waitingWrites(); writes > 0 {
+		limit = min(max(limit, len(p.open))+writes, limit+writeReserve)
 	}
 	// Connections that seem dead are replaced while their requests go on, but no more than once over.
 	limit -= max(p.draining-p.limit(), 0)

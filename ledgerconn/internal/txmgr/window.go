@@ -87,12 +87,12 @@ func (s *state) depth(nonce uint64) int {
 // If the code cannot be read, a refusal teaches the same.
 func (a *Account) checkDelegation(ctx context.Context) {
 	_, _ = a.delegation.Get(ctx, a.manager.now(), maxProbePause, func(ctx context.Context) (bool, error) {
-		delegated, err := a.backend.Delegated(ctx, a.address)
+		delegated, _ := a.backend.Delegated(ctx, a.address)
 		if delegated {
 			a.mu.Lock()
 			defer a.mu.Unlock()
 			a.state.window.limitTo(1, maxProbePause, a.manager.now())
 		}
-		return delegated, err
+		return delegated, ctx.Err()
 	})
 }
