@@ -6,7 +6,6 @@ import (
 	"math/big"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -191,9 +190,9 @@ func TestAContractGivesCalldataEventsAndReadsWithOverrides(t *testing.T) {
 	snap, err := chain.Provider.Snapshot(t.Context(), nil)
 	expect.OK(t, err)
 	richer := map[common.Address]ethereum.OverrideAccount{tx.To: {StateDiff: map[common.Hash]common.Hash{common.BytesToHash(someone[:]): {31: 9}}}}
-	for want, opts := range map[string]ledgerconn.CallOpts{"5": {}, "9": {Overrides: richer}, "9 ": {Overrides: richer, Snapshot: snap}} {
+	for i, opts := range []ledgerconn.CallOpts{{}, {Overrides: richer}, {Overrides: richer, Snapshot: snap}} {
 		var balance *big.Int
 		expect.OK(t, token.With(opts).Read(t.Context(), &balance, "balanceOf", someone))
-		expect.Equal(t, "the balance", balance.String(), strings.TrimSpace(want))
+		expect.Equal(t, "the balance", balance.Int64(), []int64{5, 9, 9}[i])
 	}
 }
