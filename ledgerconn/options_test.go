@@ -81,6 +81,12 @@ func TestOptionsSetTheRoute(t *testing.T) {
 		}
 		expect.Equal(t, fmt.Sprintf("the public and the private copies with %+v", step.options), got(), step.want)
 	}
+	other := nodes.Accounts[2].Transfer(0, someone, big.NewInt(9))
+	_, err := ledger.SendSigned(t.Context(), other)
+	expect.OK(t, err)
+	expect.Equal(t, "the relay got another transaction with the nonce of a public one", slices.Contains(nodes.Endpoints[2].Writes(), other.Hash()), true)
+	_, err = ledger.Send(t.Context(), payer, ledgerconn.Tx{To: someone, Data: []byte{1}, Private: true})
+	expect.Says(t, err, "needs its Gas")
 }
 
 func TestBlobsAndAccessListsAreMined(t *testing.T) {

@@ -1,9 +1,11 @@
 package ledgerconn_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/big"
 	"net/http"
 	"slices"
@@ -92,6 +94,95 @@ func TestARefusalInTheMiddleOfABatchLeavesNoHole(t *testing.T) {
 	}))
 	pending, _ := sendAtOnce(t.Context(), chain, me, 12)
 	expect.Equal(t, "payments that failed", expectPaidAsTold(t, nodes, pending), 2)
+}
+
+func TestOneRefusalFailsNoOtherSendAndOverflowsNoQueue(t *testing.T) {
+	for _, batchLimit := range []int{10, 1000} {
+		nodes, chain, me := onRealNodes(t, 1)
+		var (
+			sends, behindGap atomic.Int64
+			gap              atomic.Uint64
+		)
+		nodes.Endpoints[0].Set(providertest.Slow(20*time.Millisecond), limitBatches(batchLimit), providertest.RefuseSends(func(tx *types.Transaction) string {
+			switch {
+			case sends.Add(1) == 20:
+				gap.Store(tx.Nonce())
+				return "transaction underpriced"
+			case tx.Nonce() == gap.Load():
+				gap.Store(0)
+			case gap.Load() != 0:
+				behindGap.Add(1)
+			}
+			return ""
+		}))
+		pending, _ := sendAtOnce(t.Context(), chain, me, 200)
+		nodes.MineEvery(100 * time.Millisecond)
+		expect.Equal(t, "payments that failed", expectPaidAsTold(t, nodes, pending), 1)
+		expect.Between(t, "transactions behind the gap, of which geth keeps 64", behindGap.Load(), 0, 64)
+	}
+}
+
+func limitBatches(limit int) providertest.Fault {
+	return providertest.Wrap(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			if bytes.Count(body, []byte(`"method"`)) > limit {
+				http.Error(w, "batch too large", http.StatusRequestEntityTooLarge)
+				return
+			}
+			next.ServeHTTP(w, r)
+		})
+	})
+}
+
+func TestARefusalAfterItsCallerHasLeftLeavesNoHole(t *testing.T) {
+	nodes, chain, me := onRealNodes(t, 1)
+	nodes.MineEvery(50 * time.Millisecond)
+	callers := make([]context.CancelFunc, 12)
+	var sends atomic.Int64
+	nodes.Endpoints[0].Set(providertest.Slow(20*time.Millisecond), providertest.RefuseSends(func(tx *types.Transaction) string {
+		if sends.Add(1) != 6 {
+			return ""
+		}
+		callers[tx.Value().Int64()-1]()
+		<-time.After(50 * time.Millisecond)
+		return "transaction underpriced"
+	}))
+	pending, start := make([]*ledgerconn.Pending, len(callers)), make(chan struct{})
+	var all sync.WaitGroup
+	for i := range callers {
+		var ctx context.Context
+		ctx, callers[i] = context.WithCancel(t.Context())
+		all.Go(func() {
+			<-start
+			if p, err := chain.Ledger.Send(ctx, me, ledgerconn.Tx{To: payee(i), Value: big.NewInt(int64(i + 1))}); err == nil {
+				pending[i] = p
+			}
+		})
+	}
+	close(start)
+	all.Wait()
+	expect.Equal(t, "payments that failed", expectPaidAsTold(t, nodes, pending), 1)
+}
+
+func TestSendsOnDifferentRoutesAreEachSignedOnce(t *testing.T) {
+	nodes, chain, me := onRealNodes(t, 1)
+	nodes.Endpoints[0].Set(providertest.Slow(20 * time.Millisecond))
+	var signatures atomic.Int64
+	counting := ledgerconn.Account{Address: me.Address, Signer: func(from common.Address, tx *types.Transaction) (*types.Transaction, error) {
+		signatures.Add(1)
+		return me.Signer(from, tx)
+	}}
+	var all sync.WaitGroup
+	for i := range 60 {
+		all.Go(func() {
+			_, err := chain.Ledger.Send(t.Context(), counting, ledgerconn.Tx{To: payee(i), Broadcast: i%2 == 0})
+			expect.OK(t, err)
+		})
+	}
+	all.Wait()
+	expect.Equal(t, "signatures", signatures.Load(), 60)
 }
 
 func TestASignerThatFailsInABatchLeavesNoHole(t *testing.T) {

@@ -166,7 +166,11 @@ func (w *waiting) confirm(ctx context.Context, receipt *txmgr.Receipt) error {
 // judge returns an error unless the receipt is of what the caller meant, and of a success.
 func (w *waiting) judge(ctx context.Context, receipt *txmgr.Receipt) error {
 	if w.pending != nil && !fees.ContentOf(w.mined).SameEffect(fees.ContentOf(w.pending.tx)) {
-		return newError(ErrReplaced, "transaction %s was replaced by %s, which does something else", w.hash, receipt.TxHash)
+		how := "which does something else"
+		if to := w.mined.To(); to != nil && *to == w.pending.account.Address() && len(w.mined.Data()) == 0 && w.mined.Value().Sign() == 0 {
+			how = "which was sent to cancel it, by Cancel or at its Deadline"
+		}
+		return newError(ErrReplaced, "transaction %s was replaced by %s, %s", w.hash, receipt.TxHash, how)
 	}
 	if receipt.Failed {
 		return w.revertOf(ctx, receipt.Receipt)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/rpc"
@@ -99,6 +100,24 @@ func (d directEndpoints) WatchOutage(tell func(outage bool)) { d.pipeline.pool.O
 
 func (d directEndpoints) FollowBlocks(ctx context.Context, yield func(number uint64, txs []common.Hash) bool) error {
 	return d.streams.FollowBlocks(ctx, false, func(b *follow.Block) bool { return yield(b.Number, b.Transactions) })
+}
+
+func (d directEndpoints) FollowChain(ctx context.Context, reader direct.ChainReader) error {
+	return d.streams.FollowChain(ctx, reader)
+}
+
+func (d directEndpoints) PollHead() { d.streams.Follower.Refresh() }
+
+func (directEndpoints) Matcher(q ethereum.FilterQuery) func(*types.Log) bool {
+	return stream.FilterOf(q).Selects
+}
+
+func (d directEndpoints) SubscribePending(ctx context.Context, full bool, ch chan<- []byte) (ethereum.Subscription, error) {
+	source := d.streams.PendingHashes
+	if full {
+		source = d.streams.PendingBodies
+	}
+	return stream.SubscribePending(ctx, source, ch, func(result []byte) ([]byte, bool) { return result, true })
 }
 
 func (directEndpoints) WithoutQuorum(ctx context.Context) context.Context {

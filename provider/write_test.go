@@ -42,7 +42,7 @@ func TestLostReplyIsSettledByLookup(t *testing.T) {
 
 	rival := chain.Accounts[0].Transfer(0, someone, big.NewInt(8))
 	err = c.SendTransaction(t.Context(), rival)
-	expect.Equal(t, "a rival with the same nonce", provider.OutcomeOf(err), provider.Unknown)
+	expect.Equal(t, "a rival with the same nonce", provider.OutcomeOf(err), provider.Rejected)
 	expect.Says(t, err, "nonce too low")
 }
 
@@ -273,4 +273,20 @@ func TestPendingNonceOutlastsOtherSendersAndLookups(t *testing.T) {
 		expect.OK(t, err)
 		expect.Equal(t, "nonce", nonce, 1)
 	})
+}
+
+// The vendor gets the transaction mined, sends it again, and gives that second answer. No node has an index.
+func TestAUsedNonceIsNotRejectedIfThisSendMayHaveUsedIt(t *testing.T) {
+	chain := providertest.New(t, 1)
+	chain.Endpoints[0].Set(providertest.PruneIndex(), providertest.RefuseSends(func(tx *types.Transaction) string {
+		_ = chain.Truth.SendTransaction(t.Context(), tx)
+		chain.Mine()
+		return "nonce too low"
+	}))
+	c, tx := dial(t, chain.URLs()), chain.Accounts[0].Transfer(0, someone, big.NewInt(7))
+	expect.Equal(t, "the outcome of the send that used the nonce", provider.OutcomeOf(c.SendTransaction(t.Context(), tx)), provider.Unknown)
+	for range 20 {
+		chain.Mine()
+	}
+	expect.Equal(t, "that of a later one of the same bytes", provider.OutcomeOf(c.SendTransaction(t.Context(), tx)), provider.Unknown)
 }

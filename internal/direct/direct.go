@@ -1,11 +1,12 @@
-// Package direct lets ledgerconn address the single endpoints of a
-// provider.Client. The transaction manager needs that to confirm one
-// endpoint's word with another's, and users do not.
+// Package direct gives ledgerconn and the gateway the parts of a provider.Client that users do not need:
+// its single endpoints, to confirm one's word with another's, and its streams in the node's own JSON.
 package direct
 
 import (
 	"context"
+	"errors"
 
+	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/rpc"
@@ -32,10 +33,36 @@ type Endpoints interface {
 	WatchOutage(func(outage bool))
 	// FollowBlocks is provider.Client.FollowBlocks for a caller that checks what it finds, and so needs no whole blocks. Yield must not change txs.
 	FollowBlocks(ctx context.Context, yield func(number uint64, txs []common.Hash) bool) error
+	// FollowChain runs a ChainReader until ctx ends, or until it cannot go on.
+	FollowChain(ctx context.Context, reader ChainReader) error
+	// PollHead makes the streams look for a new block now.
+	PollHead()
+	// Matcher returns a test of whether a log has the addresses and topics of a query.
+	Matcher(q ethereum.FilterQuery) func(*types.Log) bool
+	// SubscribePending is SubscribePendingTransactions, or SubscribeFullPendingTransactions, for the node's own JSON.
+	SubscribePending(ctx context.Context, full bool, ch chan<- []byte) (ethereum.Subscription, error)
 	// WithoutQuorum undoes provider.WithQuorum.
 	WithoutQuorum(context.Context) context.Context
 	// Urgently marks the reads that a send waits for. They go ahead of others that wait for a rate limit.
 	Urgently(context.Context) context.Context
+}
+
+// ChainReader is a reader of blocks and their logs that keeps its own place, and so can go on with another client.
+type ChainReader interface {
+	// Trail returns the latest blocks that it has had, oldest first. If there are none, its first step adds the head, without logs.
+	Trail() []Block
+	// Query returns the addresses and topics whose logs it needs of the blocks that are being read, if it needs any.
+	Query() (q ethereum.FilterQuery, wanted bool)
+	// Step takes back so many of its latest blocks, and adds others. It must not change them.
+	Step(removed int, added []Block)
+}
+
+// Block is a block as a ChainReader gets it. In a trail, it needs only its number and the two hashes.
+type Block struct {
+	Number       uint64
+	Hash, Parent common.Hash
+	JSON         []byte // as a node gave it, with or without the hashes of its transactions
+	Logs         []types.Log
 }
 
 // Route says where a write goes. The zero value is the best relay or, if there is none, the best endpoint.
@@ -47,6 +74,9 @@ type Route struct {
 	// Broadcast sends it to all that the route allows, at once.
 	Broadcast bool
 }
+
+// ErrEarlierFailed is wrapped for a transaction that was not sent because one before it had failed.
+var ErrEarlierFailed = errors.New("an earlier transaction of its account was not accepted")
 
 // Sent is the result of one transaction's send. Endpoint is empty if it reached none.
 type Sent struct {

@@ -1,8 +1,10 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,20 +29,51 @@ type chain struct {
 	pace     *rate.Limiter
 	maxBatch int // a tenth of a second's worth at that pace, or 0
 	guests   *semaphore.Weighted
-	pools    pools
+	pools    *pools
+	pausing  sync.Mutex // orders the changes of paused
+	paused   atomic.Bool
 	savedID  atomic.Uint64 // the chain id in the file, once that has been read
 }
 
 func newChain(name string, c *ledgerconn.Chain, s store.Store, sendsPerSecond float64) *chain {
 	made := &chain{
 		name: name, provider: c.Provider, manager: txmgr.Of(c), store: s,
-		pace: rate.NewLimiter(rate.Inf, 1), guests: semaphore.NewWeighted(maxGuests),
+		pace: rate.NewLimiter(rate.Inf, 1), guests: semaphore.NewWeighted(maxGuests), pools: newPools(),
 	}
 	if sendsPerSecond > 0 {
 		made.maxBatch = int(min(max(sendsPerSecond/10, 1), txmgr.MaxInFlight))
 		made.pace = rate.NewLimiter(rate.Limit(sendsPerSecond), made.maxBatch)
 	}
 	return made
+}
+
+// withRecord runs f with the journal of the chain as a whole, which is that of the zero address.
+func (c *chain) withRecord(ctx context.Context, f func(store.Lease) error) error {
+	c.pausing.Lock()
+	defer c.pausing.Unlock()
+	lease, err := c.store.Lease(ctx, store.Account{Chain: c.name})
+	if err != nil {
+		return err
+	}
+	return cmp.Or(f(lease), lease.Release(ctx))
+}
+
+func (c *chain) loadPaused(ctx context.Context) error {
+	return c.withRecord(ctx, func(lease store.Lease) error {
+		record, _, err := lease.Load(ctx)
+		c.paused.Store(record.Paused)
+		return err
+	})
+}
+
+func (c *chain) setPaused(ctx context.Context, paused bool) error {
+	return c.withRecord(ctx, func(lease store.Lease) error {
+		err := lease.Save(ctx, txmgr.Record{Paused: paused}, nil)
+		if err == nil || paused { // a pause that cannot be saved still holds until Close
+			c.paused.Store(paused)
+		}
+		return err
+	})
 }
 
 // ready fails while the chain is out of reach. It also keeps what was meant

@@ -48,25 +48,35 @@ func (o *Outbox) SpeedUp(key string) error {
 	return o.command(key, func(ctx context.Context, q *txmgr.Queue) error { return q.SpeedUp(ctx, key) })
 }
 
-// Pause keeps the queued entries of the accounts on a chain from being sent, until Resume, and across restarts. Without
-// accounts it applies to all of the Config's. Entries that have been sent are seen to their end, and Submit still works.
+// Pause keeps the queued entries of the accounts on a chain from being sent, until Resume, and across restarts. Without accounts
+// it applies to the whole chain, and so to accounts that are added later. Entries that have been sent are seen to their end, and Submit still works.
 func (o *Outbox) Pause(chain string, accounts ...common.Address) error {
 	return o.setPaused(chain, accounts, true)
 }
 
-// Resume undoes Pause.
+// Resume undoes a Pause of those accounts or, without accounts, every Pause on the chain.
 func (o *Outbox) Resume(chain string, accounts ...common.Address) error {
 	return o.setPaused(chain, accounts, false)
 }
 
 func (o *Outbox) setPaused(chain string, accounts []common.Address, paused bool) error {
-	if o.chains[chain] == nil {
+	ctx, c := context.Background(), o.chains[chain]
+	if c == nil {
 		return fmt.Errorf("outbox: the Conn has no chain %.40q", chain)
 	}
-	if len(accounts) == 0 {
-		accounts = slices.SortedFunc(maps.Keys(o.signers), common.Address.Cmp)
+	for _, account := range accounts {
+		if _, known := o.signers[account]; !known {
+			return fmt.Errorf("outbox: %s is not among the Config's Accounts", account)
+		}
 	}
-	ctx := context.Background()
+	if len(accounts) == 0 {
+		if err := c.setPaused(ctx, paused); err != nil {
+			return fmt.Errorf("outbox: chain %s: %w", chain, err)
+		}
+		if !paused {
+			accounts = slices.Collect(maps.Keys(o.signers))
+		}
+	}
 	for _, account := range accounts {
 		err := o.withQueue(ctx, store.Account{Chain: chain, From: account}, func(q *txmgr.Queue) error { return q.SetPaused(ctx, paused) })
 		if err != nil {

@@ -90,6 +90,11 @@ func (o *Outbox) resume(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	for _, c := range o.chains {
+		if err := c.loadPaused(ctx); err != nil {
+			return err
+		}
+	}
 	accounts, err := o.store.Unfinished(ctx)
 	if err != nil {
 		return err

@@ -81,10 +81,14 @@ func TestAPoolPassesOverAccountsThatMakeNoProgress(t *testing.T) {
 	expect.Between(t, "the payments of the first sound account", paidBy[testAccount(0).Address], 10, 30)
 	expect.Equal(t, "the accounts that paid", len(paidBy), 2)
 
+	_, err := r.Submit(keyOf(0), r.reaches(0, outbox.Mined).Intent)
+	expect.OK(t, err)
+	_, err = r.Submit(keyOf(0), payment(0))
+	expect.Says(t, err, "other content")
 	for words, intent := range map[string]outbox.Intent{
-		"both a From and a Pool": {Chain: "dev", Pool: "payers", From: payer.Address}, "no pool": {Chain: "dev", Pool: "other"}, "other content": payment(0),
+		"both a From and a Pool": {Chain: "dev", Pool: "payers", From: payer.Address}, "no pool": {Chain: "dev", Pool: "other"},
 	} {
-		_, err := r.Submit(keyOf(0), intent)
+		_, err := r.Submit("new", intent)
 		expect.Says(t, err, words)
 	}
 }
@@ -165,11 +169,17 @@ func TestAPoolFindsTheAccountThatHoldsTheToken(t *testing.T) {
 	expect.OK(t, err)
 	token = token.At(deployed.ContractAddress)
 
+	hopeless, err := outbox.Call(token, "transfer", recipient(99), new(big.Int).Lsh(common.Big1, 101))
+	expect.OK(t, err)
+	hopeless.Pool = "payers"
+	r.submit(99, hopeless)
+	r.reaches(99, outbox.Rejected)
+
 	// Account 1 holds no tokens, so each of these must find its way to the other.
 	for i := range 10 {
 		intent, err := outbox.Call(token, "transfer", recipient(i), i+1)
 		expect.OK(t, err)
-		intent.Pool = "payers"
+		intent.Pool, intent.Gas = "payers", uint64(i/5)*80_000
 		r.submit(i, intent)
 	}
 	for i := range 10 {
@@ -218,6 +228,18 @@ func TestAnOperatorCanPauseResumeAndSpeedUp(t *testing.T) {
 	r.reaches(2, outbox.Queued)
 	expect.OK(t, r.Resume("dev"))
 	r.expectAllPaid(3)
+}
+
+func TestAPauseOfTheChainHoldsForAKeyThatIsAddedLater(t *testing.T) {
+	r := newRig(t, withPool(testAccount(0)))
+	expect.Says(t, r.Pause("dev", pauper.Address), "not among")
+	expect.OK(t, r.Pause("dev"))
+	r.restart(withPool(testAccount(1)))
+	r.submit(0, fromPool(0))
+	r.until(0, func(e outbox.Entry) bool { return e.State != outbox.Queued || strings.Contains(e.Reason, "paused") })
+	expect.Equal(t, "the status, and the transactions sent", fmt.Sprint(r.Status()[0].Paused, r.bodies()), "true 0")
+	expect.OK(t, r.Resume("dev"))
+	r.reaches(0, outbox.Pending)
 }
 
 func TestADeadlineCancelsAnEntryThatIsPending(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/lru"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
@@ -23,14 +24,40 @@ type pools struct {
 	turns     map[string]int // the choices made for each pool
 	stalled   map[common.Address]bool
 	stalledAt map[common.Address]time.Time // when each was last seen to be
+	// visits holds, for each entry that was the first of a stalled account, when it was last with each account.
+	visits lru.BasicLRU[string, map[common.Address]time.Time]
+}
+
+// maxVisitors bounds the entries whose moves are remembered.
+const maxVisitors = 4096
+
+func newPools() *pools {
+	return &pools{turns: map[string]int{}, stalledAt: map[common.Address]time.Time{}, visits: lru.NewBasicLRU[string, map[common.Address]time.Time](maxVisitors)}
+}
+
+// visit records that an entry is with an account.
+func (p *pools) visit(key string, account common.Address) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	visits, known := p.visits.Get(key)
+	if !known {
+		visits = map[common.Address]time.Time{}
+		p.visits.Add(key, visits)
+	}
+	visits[account] = time.Now()
+}
+
+// unvisited returns the members that an entry has not been with for some time.
+func (p *pools) unvisited(key string, members []common.Address, memory time.Duration) []common.Address {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	visits, _ := p.visits.Get(key)
+	return slices.DeleteFunc(slices.Clone(members), func(member common.Address) bool { return time.Since(visits[member]) < memory })
 }
 
 func (p *pools) setStalled(stalled map[common.Address]bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.stalledAt == nil {
-		p.stalledAt = map[common.Address]time.Time{}
-	}
 	p.stalled = stalled
 	for account := range stalled {
 		p.stalledAt[account] = time.Now()
@@ -56,14 +83,11 @@ func (p *pools) choose(pool string, members []common.Address) (common.Address, s
 		rank := sound
 		if p.stalled[member] {
 			rank = stalledNow
-		} else if time.Since(p.stalledAt[member]) < max(stallMemory, time.Duration(2*len(members))*housekeepingEvery) {
+		} else if time.Since(p.stalledAt[member]) < stallMemory {
 			rank = stalledLately
 		}
 		ranked[rank] = append(ranked[rank], member)
 		best = max(best, rank)
-	}
-	if p.turns == nil {
-		p.turns = map[string]int{}
 	}
 	p.turns[pool]++
 	return ranked[best][p.turns[pool]%len(ranked[best])], best
@@ -77,7 +101,7 @@ func (o *Outbox) rebalance(ctx context.Context) {
 	o.sendersMu.Lock()
 	senders := slices.Collect(maps.Values(o.senders))
 	o.sendersMu.Unlock()
-	senders = slices.DeleteFunc(senders, func(s *sender) bool { return !s.queue.Stalled() })
+	senders = slices.DeleteFunc(senders, func(s *sender) bool { return s.chain.paused.Load() || !s.queue.Stalled() })
 	for name, c := range o.chains {
 		stalled := map[common.Address]bool{}
 		for _, s := range senders {
@@ -97,14 +121,31 @@ func (o *Outbox) rebalance(ctx context.Context) {
 
 // chooseAnother returns the account that a queued entry should move to, if any.
 func (s *sender) chooseAnother(p txmgr.Payment) (common.Address, bool) {
-	members := s.box.cfg.Pools[p.Pool]
-	if len(members) == 0 {
+	pools, members := s.chain.pools, s.box.cfg.Pools[p.Pool]
+	if p.Reason == "" && len(members) > 0 {
+		to, rank := pools.choose(p.Pool, members)
+		return to, rank != stalledNow
+	}
+	// An entry with a reason may itself be what stalls each account. It tries each once, and then rests, so that it can be judged.
+	untried := s.untried(p)
+	if len(untried) == 0 {
 		return common.Address{}, false
 	}
-	to, rank := s.chain.pools.choose(p.Pool, members)
-	// An entry with a reason may itself be what stalls each account. It must come to rest, so that it can be judged.
-	return to, rank == sound || rank == stalledLately && p.Reason == ""
+	to, _ := pools.choose(p.Pool, untried)
+	pools.visit(p.Key, to)
+	return to, true
 }
+
+// untried returns the other accounts of its pool that an entry has yet to try.
+func (s *sender) untried(p txmgr.Payment) []common.Address {
+	members := s.box.cfg.Pools[p.Pool]
+	// Time to go round the pool, and then well over what the last account needs to judge the entry.
+	memory := time.Duration(len(members))*time.Second + max(time.Minute, 20*s.chain.provider.Status().BlockTime)
+	s.chain.pools.visit(p.Key, s.id.From)
+	return s.chain.pools.unvisited(p.Key, members, memory)
+}
+
+func (s *sender) triedByAll(p txmgr.Payment) bool { return len(s.untried(p)) == 0 }
 
 // siblings returns the queues of the other accounts in a pool.
 func (s *sender) siblings(ctx context.Context, pool string) ([]*txmgr.Queue, error) {

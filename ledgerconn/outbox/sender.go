@@ -68,7 +68,7 @@ func (o *Outbox) newSender(ctx context.Context, id store.Account) (*sender, erro
 		Journal: &journal{Journal: lease, box: o, chain: id.Chain, logged: map[string]string{}}, Inherited: o.inherited,
 		Resend: func(p txmgr.Payment) bool { return o.cfg.Resend(asEntry(p)) },
 		Raise:  func(p txmgr.Payment) bool { return o.cfg.Raise(asEntry(p)) },
-		Ready:  c.ready, Pace: c.pace.Wait, MaxBatch: c.maxBatch, Siblings: s.siblings, Abort: o.aborted,
+		Ready:  c.ready, Pace: c.pace.Wait, MaxBatch: c.maxBatch, Siblings: s.siblings, TriedByAll: s.triedByAll, Paused: c.paused.Load, Abort: o.aborted,
 	}
 	if s.guest {
 		cfg.Rounds = c.guests

@@ -25,7 +25,9 @@ type Status struct {
 	Problem error
 	// Stalled says, for each account that makes no progress, what holds it up.
 	Stalled map[common.Address]error
-	Queued  int
+	// Paused says that the whole chain is. An account that is paused, and has queued entries, is among the Stalled.
+	Paused bool
+	Queued int
 	// Held counts the queued entries that wait for [Outbox.Resolve].
 	Held int
 	// InFlight counts the entries that are Pending or InDoubt.
@@ -44,7 +46,7 @@ func (o *Outbox) Status() []Status {
 		counts, err := o.store.Counts(context.Background(), name)
 		s := Status{
 			Chain: name, Outage: o.chains[name].provider.Status().Outage, Problem: err, Stalled: map[common.Address]error{},
-			Queued: counts.Queued, Held: counts.Held, InFlight: counts.InFlight,
+			Queued: counts.Queued, Held: counts.Held, InFlight: counts.InFlight, Paused: o.chains[name].paused.Load(),
 		}
 		for _, sender := range senders {
 			if sender.id.Chain != name {

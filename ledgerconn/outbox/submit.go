@@ -90,6 +90,11 @@ func blobBytes(sidecar *types.BlobTxSidecar) int {
 
 func (o *Outbox) submit(key string, i Intent, given *types.Transaction) (Entry, error) {
 	i.Value = new(big.Int).Set(cmp.Or(i.Value, new(big.Int)))
+	if i.Pool != "" && i.From != (common.Address{}) {
+		if _, err := o.Get(key); err == nil { // it may be the entry's own Intent, which has both
+			i.From = common.Address{}
+		}
+	}
 	if err := o.check(key, i, given); err != nil {
 		return Entry{}, o.explain(key, err)
 	}

@@ -29,7 +29,7 @@ const maxRemoteError = 300
 func Remote(url string, address common.Address, client *http.Client) (ledgerconn.Account, error) {
 	parsed, err := endpoint.Parse(url)
 	if err != nil {
-		return ledgerconn.Account{}, fmt.Errorf("signer: %w", err)
+		return ledgerconn.Account{}, fmt.Errorf("signer: the URL %w", err)
 	}
 	if endpoint.IsWebSocket(parsed) {
 		return ledgerconn.Account{}, errors.New("signer: the URL must begin with http:// or https://")

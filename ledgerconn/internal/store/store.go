@@ -19,7 +19,7 @@ import (
 var (
 	ErrUnknownKey = errors.New("no entry has that key")
 	ErrFull       = errors.New("the queue is full")
-	ErrCursor     = errors.New("the feed has no change with that cursor: it is older than Keep, or the store has been restored from a backup or replaced")
+	ErrCursor     = errors.New("the feed has no change with that cursor: it was never given out, is older than Keep, or the store has been restored from a backup or replaced")
 	ErrLeased     = errors.New("another sender holds the account")
 	ErrLeaseLost  = errors.New("the lease on the account has ended")
 )

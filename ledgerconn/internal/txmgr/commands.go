@@ -109,6 +109,9 @@ func (q *Queue) SpeedUp(ctx context.Context, key string) error {
 
 const pausedNote = "it is paused, and goes on after Resume"
 
+// paused reports that the account or its chain is. The caller holds the account's lock.
+func (q *Queue) paused() bool { return q.account.state.Paused || q.cfg.Paused != nil && q.cfg.Paused() }
+
 // SetPaused stops or resumes the sending of queued entries. Those in flight are seen to their end.
 func (q *Queue) SetPaused(ctx context.Context, paused bool) error {
 	a := q.account
@@ -190,7 +193,7 @@ func (q *Queue) Expire(ctx context.Context, entries []Payment) error {
 		p := &entries[i]
 		uncheckedElsewhere := p.movable() && p.Sequence <= a.state.inherited
 		if p.State == Queued && p.overdue(now) && !p.Held && !q.unchecked(p) && !uncheckedElsewhere {
-			p.end(Expired, expiredNote, now)
+			p.end(Expired, p.whyExpired(), now)
 			expired = append(expired, p)
 		}
 	}

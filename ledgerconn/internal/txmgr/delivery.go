@@ -83,6 +83,8 @@ type sent struct {
 	pendingAbove bool
 	// poor says that the account's balance explains the refusal.
 	poor bool
+	// behindFailure says that an earlier transaction of its batch was not accepted.
+	behindFailure bool
 }
 
 func (o sent) apply(s *state, now time.Time) {

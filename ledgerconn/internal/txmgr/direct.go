@@ -195,7 +195,7 @@ func (a *Account) directAt(nonce uint64, tx *types.Transaction) (p *Payment, kno
 	return p, false
 }
 
-// SendSigned sends a transaction that the caller signed, or sends it again. A nonce keeps the route of its first send.
+// SendSigned sends a transaction that the caller signed, or sends it again. A resend keeps its route.
 func (a *Account) SendSigned(ctx context.Context, tx *types.Transaction) (Sent, error) {
 	return a.SendSignedUnlessSentSince(ctx, tx, time.Time{})
 }
@@ -207,7 +207,12 @@ func (a *Account) SendSignedUnlessSentSince(ctx context.Context, tx *types.Trans
 	}
 	defer a.endTurn()
 	p, known := a.directAt(tx.Nonce(), tx)
-	sentAt := inspect(a, func(*state, time.Time) time.Time { return p.SentAt })
+	a.mu.Lock()
+	sentAt := p.SentAt
+	if p.variant(tx.Hash()) == nil { // another transaction's caller chose to pass over the relays
+		p.Options.Route.Public = false
+	}
+	a.mu.Unlock()
 	if !since.IsZero() && !sentAt.Before(since) {
 		return Sent{}, nil
 	}

@@ -7,7 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ethereum/go-ethereum/params"
+
 	"github.com/rpcrotor/rpcrotor/internal/background"
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
@@ -34,6 +37,8 @@ type request struct {
 	signing bool
 	// retry says that its payment was refused before.
 	retry bool
+	// overdue says that its time was up while its send was under way.
+	overdue bool
 	// abandoned says that its caller has returned.
 	abandoned bool
 }
@@ -57,10 +62,18 @@ func (r *request) finish(result Sent, err error) {
 
 // record applies the end of the request's send, and finishes it. The account's lock must be held.
 func (r *request) record(s *state, result sent, now time.Time) {
-	if r.abandoned && result.Outcome != provider.Accepted {
-		result.Answer = Answer{Outcome: provider.Unknown, Endpoint: result.Endpoint} // as its caller was told, so it keeps its nonce
+	if r.abandoned && (result.Outcome == provider.Rejected || result.Outcome == provider.NotSent) {
+		// Its caller was told that it may be mined, so it is watched, and is no refusal that a later Send would retry.
+		result.Answer = Answer{Outcome: provider.Unknown, Endpoint: result.Endpoint}
+		result.apply(s, now)
+		result.payment.Released = true
+		return
 	}
 	result.apply(s, now)
+	if errors.Is(result.Err, direct.ErrEarlierFailed) && !r.overdue { // it never left, and goes on waiting
+		r.left = Sent{}
+		return
+	}
 	if r.retry && result.Outcome == provider.Rejected && result.payment.Accepted {
 		result.Outcome = provider.Unknown // what holds the nonce in the node's pool may be the earlier try
 	}
@@ -106,6 +119,7 @@ func (a *Account) abandon(r *request) {
 	case r.left.Tx == nil:
 		r.finish(Sent{}, cmp.Or(cause, fail(ErrBusy, "earlier transactions of %s left no room for it within %v", a.address, maxWait)))
 	case r.alone || cause == nil:
+		r.overdue = true
 		return
 	default:
 		unknown := r.left
@@ -202,12 +216,33 @@ func (a *Account) sendWaiting(first *request, probe bool) (full bool, err error)
 	return false, nil
 }
 
+// nextRequests returns up to limit requests that can leave with the first, so that none is signed in vain.
+func nextRequests(waiting []*request, limit int) (next []*request) {
+	size := 0
+	for _, r := range waiting {
+		if r.finished() || len(next) > 0 && r.options.Route != next[0].options.Route {
+			continue
+		}
+		size += len(r.draft.content.Data) + len(r.draft.content.BlobHashes)*params.BlobTxBlobGasPerBlob
+		if len(next) == limit || len(next) > 0 && size > maxBatchBytes/2 {
+			break
+		}
+		next = append(next, r)
+	}
+	return next
+}
+
+// heldAbove reports that a payment which is not mined has a higher nonce.
+func (s *state) heldAbove(nonce uint64) bool {
+	return slices.ContainsFunc(s.from(nonce+1), func(p *Payment) bool { return !p.Released })
+}
+
 // chooseNonces gives payments to as many waiting requests as the window has room for, and returns them in the order of their nonces.
 func (a *Account) chooseNonces(probe bool) (batch []outgoing, full bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	s, now := &a.state, a.manager.now()
-	waiting := slices.DeleteFunc(slices.Clone(a.waiting[:min(len(a.waiting), s.window.batchSize(now))]), (*request).finished)
+	waiting := nextRequests(a.waiting, s.window.batchSize(now))
 
 	// Retries choose first, so that no new payment takes the nonce of one.
 	taken := map[uint64]bool{}
@@ -240,6 +275,11 @@ func (a *Account) chooseNonces(probe bool) (batch []outgoing, full bool) {
 		batch = append(batch, outgoing{payment: p, request: r})
 	}
 	slices.SortFunc(batch, func(x, y outgoing) int { return cmp.Compare(x.payment.Nonce, y.payment.Nonce) })
+
+	// Nothing more goes behind a hole until that is filled.
+	if len(batch) > 0 && s.heldAbove(batch[0].payment.Nonce) {
+		batch = slices.DeleteFunc(batch, func(out outgoing) bool { return !s.heldAbove(out.payment.Nonce) })
+	}
 
 	// Only a limit that a pool has shown makes a caller wait. Short of that, the window bounds each batch.
 	size := s.window.size(now)

@@ -86,9 +86,8 @@ func (q *Queue) drain(ctx context.Context) (queued bool, err error) {
 			q.setBlockedBy("")
 			return false, err
 		}
-		if inspect(q.account, func(s *state, _ time.Time) bool { return s.Paused }) {
-			q.setBlockedBy(pausedNote)
-			return true, nil
+		if inspect(q.account, func(*state, time.Time) bool { return q.paused() }) {
+			return true, q.note(ctx, p, pausedNote)
 		}
 		if p.Key != q.failing.key || p.Version != q.failing.version {
 			q.failing.restart(p)
@@ -156,7 +155,7 @@ func (q *Queue) try(ctx context.Context, r *round, p *Payment, withFollowers boo
 		return result, reason, err
 	}
 	if p.overdue(a.manager.now()) {
-		return dequeued, "", q.end(ctx, p, Expired, expiredNote)
+		return dequeued, "", q.end(ctx, p, Expired, p.whyExpired())
 	}
 	if beyondAnyBalance(p.Content.Value) {
 		return dequeued, "", q.end(ctx, p, Rejected, "insufficient funds: its value is more than any account can hold")

@@ -387,3 +387,26 @@ func TestADirectPaymentNeverHasTheTagOfAnEntry(t *testing.T) {
 		}
 	}
 }
+
+// blocksByNumber is a chain of which only the headers are read.
+type blocksByNumber struct {
+	Reader
+	hashes map[uint64]common.Hash
+}
+
+func (b blocksByNumber) Header(_ context.Context, number uint64) (Header, error) {
+	return Header{Hash: b.hashes[number]}, nil
+}
+
+func TestAHigherBlockOnANewBranchHidesNoReorg(t *testing.T) {
+	var c reorgCheck
+	chain := blocksByNumber{hashes: map[uint64]common.Hash{5: {1}}}
+	c.watch(Inclusion{Block: 5, BlockHash: common.Hash{1}})
+	expect.OK(t, c.check(t.Context(), chain))
+	expect.Equal(t, "reorgs before any", c.reorgs, 0)
+
+	chain.hashes = map[uint64]common.Hash{5: {2}, 6: {3}}
+	c.watch(Inclusion{Block: 6, BlockHash: common.Hash{3}})
+	expect.OK(t, c.check(t.Context(), chain))
+	expect.Equal(t, "reorgs after another account was mined on the new branch", c.reorgs, 1)
+}

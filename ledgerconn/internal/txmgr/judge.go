@@ -46,7 +46,10 @@ func (q *Queue) gasFor(ctx context.Context, p *Payment, head uint64) (uint64, er
 	a, content := q.account, p.Content
 	if content.Gas != 0 {
 		// The caller may know better than an estimate, but not while its entries revert one after another.
-		if inspect(a, func(s *state, _ time.Time) bool { return s.failedInARow < maxFailedInARow }) {
+		// Nor can it know which account of a pool holds what the call needs.
+		poolCall := p.movable() && len(content.Data) > 0
+		trusted := !poolCall && inspect(a, func(s *state, _ time.Time) bool { return s.failedInARow < maxFailedInARow })
+		if trusted || p.Options.Route.Private { // whose data no public endpoint may see
 			return content.Gas, nil
 		}
 		_, err := a.estimate(ctx, content)
@@ -87,6 +90,9 @@ func (q *Queue) judge(ctx context.Context, r *round, p *Payment, failure error) 
 	q.parks = min(q.parks, 3) // the tries must come often enough to end it in time
 	if now.Sub(f.since) < patience {
 		return parked, "it would fail, and is tried again before it is rejected: " + verdict.Words, nil
+	}
+	if p.movable() && q.cfg.TriedByAll != nil && !q.cfg.TriedByAll(*p) {
+		return parked, "it would fail, and waits for another account of its pool to try it: " + verdict.Words, nil
 	}
 	if !verdict.Certain {
 		if _, err := a.backend.Estimate(ctx, a.address, a.emptyContent()); err != nil {

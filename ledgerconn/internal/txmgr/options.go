@@ -35,6 +35,8 @@ func (u UserOptions) Apply(content fees.Content) (fees.Content, Options, error) 
 	switch {
 	case u.Public && u.Private:
 		mistake = "it cannot be both Public and Private"
+	case u.Private && content.Gas == 0 && len(content.Data) > 0:
+		mistake = "it is Private, so it needs its Gas: an estimate would show its data to a public endpoint"
 	case u.FeeCap != 0 && u.Tip > u.FeeCap:
 		mistake = "its Tip is above its FeeCap"
 	case u.Sidecar != nil && (len(u.Sidecar.Blobs) == 0 || len(u.Sidecar.Blobs) != len(u.Sidecar.Commitments)):

@@ -199,6 +199,18 @@ func (p *Payment) SendBy() time.Time {
 
 func (p *Payment) overdue(now time.Time) bool { return !p.SendBy().IsZero() && !now.Before(p.SendBy()) }
 
+// whyExpired is the reason of a queued entry that is overdue. It keeps what had held the entry up.
+func (p *Payment) whyExpired() string {
+	why := expiredNote
+	if !p.SendBy().Equal(p.Expiry) {
+		why = "its deadline passed before it could be sent"
+	}
+	if p.Reason != "" {
+		why += "; " + p.Reason
+	}
+	return why
+}
+
 // movable reports a queued entry that another account of its pool could pay.
 func (p *Payment) movable() bool { return p.Pool != "" && !p.Pinned }
 

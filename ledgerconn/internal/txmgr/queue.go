@@ -28,10 +28,14 @@ type QueueConfig struct {
 	Rounds *semaphore.Weighted
 	// Pace is called before each send, and may wait.
 	Pace func(context.Context) error
+	// Paused, if set, reports that all accounts of the chain are. It must be quick.
+	Paused func() bool
 	// MaxBatch, if not 0, bounds the entries that leave at once.
 	MaxBatch int
 	// Siblings returns the queues of the other accounts in a pool.
 	Siblings func(ctx context.Context, pool string) ([]*Queue, error)
+	// TriedByAll, if set, reports that an entry has been with every account of its pool. Until then it is not rejected.
+	TriedByAll func(Payment) bool
 	// Abort ends a send whose bytes are saved. That outlasts the round's context, as cutting it would leave the entry in doubt.
 	Abort context.Context
 }

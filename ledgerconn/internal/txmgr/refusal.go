@@ -24,7 +24,9 @@ func (o sent) failed(s *state, v *Variant, now time.Time) {
 	d.missing = !d.inPool && o.Outcome == provider.Rejected
 
 	d.crowdedOut = o.Refusal == dialect.PoolFull || o.Refusal == dialect.NonceEarly
-	s.window.recordRefused(s.depth(p.Nonce), o.Refusal, now)
+	if !o.behindFailure { // which may be all that is wrong with it
+		s.window.recordRefused(s.depth(p.Nonce), o.Refusal, now)
+	}
 
 	taken := o.Refusal == dialect.ReplacementUnderpriced || o.Refusal == dialect.NonceInPool
 	outbid := taken && firstOfVariant && len(p.Variants) > 1

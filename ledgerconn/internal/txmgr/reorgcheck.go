@@ -2,6 +2,8 @@ package txmgr
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,14 +15,14 @@ import (
 // maxReorgPause bounds the pause between looks for a reorg, while entries only await finality.
 const maxReorgPause = 12 * time.Second
 
-// reorgCheck lets the accounts that only await finality share one read. It watches the newest
-// block that holds a payment of any of them: while that stays on the chain, so do those before it.
+// reorgCheck lets the accounts that only await finality share one read. Once all of their newest
+// blocks have been seen on one chain, it watches the highest: while that stays, so do those before it.
 type reorgCheck struct {
 	read background.Shared[struct{}]
 
-	mu     sync.Mutex
-	newest Inclusion
-	reorgs uint64 // the times that the watched block was not found on the chain
+	mu      sync.Mutex
+	watched map[uint64]common.Hash // by number
+	reorgs  uint64                 // the times that a watched block was not found on the chain
 }
 
 // reorgMark changes when an account must look at the chain itself. The zero value means that it must anyway.
@@ -44,27 +46,45 @@ func (a *Account) markForReorgs(ctx context.Context) reorgMark {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if newest.Block > c.newest.Block {
-		c.newest = newest
+	if (reorgMark{newest.BlockHash, c.reorgs}) != a.checked {
+		c.watch(newest)
 	}
 	return reorgMark{newest.BlockHash, c.reorgs}
 }
 
-func (c *reorgCheck) check(ctx context.Context, chain Reader) error {
-	c.mu.Lock()
-	watched := c.newest
-	c.mu.Unlock()
-	if watched.Result == "" {
-		return nil
-	}
-	header, err := chain.Header(ctx, watched.Block)
-	if err != nil || header.Hash != watched.BlockHash {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.newest = Inclusion{}
+// watch adds a block. The caller holds mu.
+func (c *reorgCheck) watch(in Inclusion) {
+	if other, ok := c.watched[in.Block]; ok && other != in.BlockHash {
 		c.reorgs++
 	}
-	return err
+	if c.watched == nil {
+		c.watched = map[uint64]common.Hash{}
+	}
+	c.watched[in.Block] = in.BlockHash
+}
+
+func (c *reorgCheck) check(ctx context.Context, chain Reader) error {
+	c.mu.Lock()
+	watched := maps.Clone(c.watched)
+	c.mu.Unlock()
+	// The highest is read first, so a reorg between two reads shows at the next check.
+	numbers := slices.Sorted(maps.Keys(watched))
+	for _, number := range slices.Backward(numbers) {
+		header, err := chain.Header(ctx, number)
+		if err != nil || header.Hash != watched[number] {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			clear(c.watched)
+			c.reorgs++
+			return err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, number := range numbers[:max(len(numbers)-1, 0)] {
+		delete(c.watched, number)
+	}
+	return nil
 }
 
 // onlyAwaitingFinality returns the newest inclusion if every watched payment is an entry that has been

@@ -42,10 +42,11 @@ func (a *Account) transmit(ctx context.Context, batch []outgoing) ([]Answer, err
 	}
 	answers := a.backend.Send(ctx, txs, route)
 
+	firstFailure := slices.IndexFunc(answers, func(answer Answer) bool { return answer.Outcome != provider.Accepted })
 	results := make([]sent, len(batch))
 	a.manager.sideBySide(len(batch), maxBatch, func(i int) {
 		p := batch[i].payment
-		results[i] = sent{payment: p, tx: txs[i], Answer: answers[i]}
+		results[i] = sent{payment: p, tx: txs[i], Answer: answers[i], behindFailure: 0 <= firstFailure && firstFailure < i}
 		if answers[i].Judged && inspect(a, func(*state, time.Time) bool { return p.managed() }) {
 			a.explainRefusal(ctx, &results[i])
 		}
@@ -108,9 +109,14 @@ func (a *Account) mayLeave(out outgoing) error {
 	case out.request != nil && out.request.abandoned:
 		return errOvertaken
 	case p.managed():
-		first := len(p.Variants) == 0
-		outdated := !first && (!s.has(p) || p.included()) || first && (p.overdue(a.manager.now()) || s.Paused && p.isEntry())
-		if outdated || out.empty != p.cancelling() || a.stale || a.queue == nil {
+		if a.stale || a.queue == nil || out.empty != p.cancelling() {
+			return errOvertaken
+		}
+		outdated := !s.has(p) || p.included()
+		if len(p.Variants) == 0 {
+			outdated = p.overdue(a.manager.now()) || p.isEntry() && a.queue.paused()
+		}
+		if outdated {
 			return errOvertaken
 		}
 	case len(p.Variants) >= MaxVariants && p.variant(out.tx.Hash()) == nil:

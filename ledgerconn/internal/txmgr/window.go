@@ -12,8 +12,9 @@ const (
 	usualShare = 16
 	// MaxInFlight bounds the window, however much the pools accept.
 	MaxInFlight = 1024
-	// maxBatch bounds the transactions of one request, just below what many endpoints take, and maxBatchBytes their size.
-	maxBatch      = 96
+	// maxBatch bounds the transactions of one request, and maxBatchBytes their size.
+	// If one is refused, the rest wait behind its nonce, and geth silently drops any past 64 there.
+	maxBatch      = 64
 	maxBatchBytes = 512 << 10
 	// A limit that a refusal has shown is tested again after a pause, which doubles with each refusal.
 	firstProbePause, maxProbePause = 30 * time.Second, 10 * time.Minute

@@ -123,6 +123,9 @@ func (c *Cursor) Resume(number uint64, hash common.Hash) {
 	c.trail, c.resumed = []*Block{{Number: number, Hash: hash}}, true
 }
 
+// Continue moves a new cursor to the end of the blocks that its reader has had, oldest first.
+func (c *Cursor) Continue(trail []*Block) { c.trail = trail }
+
 // Next waits for the chain to move on, and returns the way there. The cursor stays where it is until Commit.
 func (c *Cursor) Next(ctx context.Context) (Step, error) {
 	for {
@@ -147,7 +150,7 @@ func (c *Cursor) Next(ctx context.Context) (Step, error) {
 }
 
 // Refresh asks for a fresh look at the head, after a step could not be taken.
-func (c *Cursor) Refresh() { c.f.refresh() }
+func (c *Cursor) Refresh() { c.f.Refresh() }
 
 // Commit takes the step.
 func (c *Cursor) Commit(s Step) {

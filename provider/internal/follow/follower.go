@@ -137,8 +137,8 @@ func (f *Follower) newest() (*Block, <-chan struct{}) {
 	return f.head, f.moved
 }
 
-// refresh asks for a poll now.
-func (f *Follower) refresh() {
+// Refresh asks for a poll now.
+func (f *Follower) Refresh() {
 	background.Wake(f.pollNow)
 }
 
@@ -210,7 +210,7 @@ func (f *Follower) listen(ctx context.Context) {
 		f.listener.Listen(listening, func(b *Block, sound bool) bool { return f.heard(s, b, sound) })
 		end(nil)
 		if f.setStream(s, nil) > 0 {
-			f.refresh()
+			f.Refresh()
 			if time.Since(start) > 10*firstPause {
 				pause = firstPause
 			}
@@ -243,7 +243,7 @@ func (f *Follower) heard(s *stream, b *Block, sound bool) bool {
 	if extends {
 		f.publish(b)
 	} else if b.Hash != f.head.Hash {
-		f.refresh()
+		f.Refresh()
 	}
 	return extends
 }

@@ -121,8 +121,7 @@ func (s *Streams) openLogStream(ctx context.Context, q ethereum.FilterQuery, aft
 		first:     after.First,
 		resumedAt: after.Number,
 	}
-	r, _ := logsRequest(ls.query) // it has no blocks that could be wrong
-	ls.filter, _ = verify.ParseFilter(r.Params)
+	ls.filter = FilterOf(q)
 	if err := ls.seek(ctx, after, fromGenesis); err != nil {
 		cursor.Close()
 		return nil, err

@@ -26,7 +26,7 @@ type Outcomes struct {
 
 // decide returns the caller's reply for each write of a batch that went to n, and looks up those in doubt.
 // It marks in received the replies that the caller's own cancellation caused.
-func (o Outcomes) decide(ctx context.Context, n *node.Node, b call.Batch, received []call.Reply) []call.Reply {
+func (o Outcomes) decide(ctx context.Context, n *node.Node, b call.Batch, received []call.Reply, sentAt time.Time) []call.Reply {
 	for i, reply := range received {
 		if reply.BatchWide && reply.Class == rotation.Timeout && errors.Is(ctx.Err(), context.Canceled) {
 			received[i].Class, received[i].Err = rotation.Canceled, ctx.Err()
@@ -50,7 +50,7 @@ func (o Outcomes) decide(ctx context.Context, n *node.Node, b call.Batch, receiv
 			lookups.Go(func() error {
 				ctx, cancel := context.WithDeadline(ctx, deadline)
 				defer cancel()
-				replies[i] = o.record(n, r, reply, o.outcomeOfFailure(ctx, n, r, reply))
+				replies[i] = o.record(n, r, reply, o.outcomeOfFailure(ctx, n, r, reply, sentAt))
 				return nil
 			})
 		}
@@ -59,9 +59,12 @@ func (o Outcomes) decide(ctx context.Context, n *node.Node, b call.Batch, receiv
 	return replies
 }
 
-func (o Outcomes) outcomeOfFailure(ctx context.Context, n *node.Node, r *call.Request, reply call.Reply) call.Outcome {
+func (o Outcomes) outcomeOfFailure(ctx context.Context, n *node.Node, r *call.Request, reply call.Reply, sentAt time.Time) call.Outcome {
 	switch {
 	case reply.InDoubt:
+		if outcome := o.ofUsedNonce(ctx, n, r.Signed, reply, sentAt); outcome != call.Unknown {
+			return outcome
+		}
 		if r.Signed != nil && o.Finder.find(ctx, r.Signed.ID, n, true) == found {
 			return call.Accepted
 		}

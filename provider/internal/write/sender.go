@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/background"
+	"github.com/rpcrotor/rpcrotor/internal/direct"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
 	"github.com/rpcrotor/rpcrotor/provider/internal/chain"
 	"github.com/rpcrotor/rpcrotor/provider/internal/heads"
@@ -33,6 +35,7 @@ type Sender struct {
 // delivery is the one attempt that may have reached an endpoint.
 type delivery struct {
 	to *node.Node
+	at time.Time // when it began
 	// replies are for the first requests of an ordered batch, and for all of any other.
 	replies []call.Reply
 }
@@ -51,10 +54,7 @@ func (s *Sender) Send(ctx context.Context, b call.Batch) ([]call.Reply, error) {
 	return s.sendOnce(ctx, b)
 }
 
-var (
-	errNoRelay       = errors.New("it must stay private, and no endpoint is a write-only relay")
-	errEarlierFailed = errors.New("an earlier transaction of its account was not accepted")
-)
+var errNoRelay = errors.New("it must stay private, and no endpoint is a write-only relay")
 
 // sendInOrder sends one part of the batch after another, for as long as every transaction is accepted.
 func (s *Sender) sendInOrder(ctx context.Context, b call.Batch) []call.Reply {
@@ -62,7 +62,7 @@ func (s *Sender) sendInOrder(ctx context.Context, b call.Batch) []call.Reply {
 	for len(b.Requests) > 0 {
 		var part []call.Reply
 		if slices.ContainsFunc(replies, func(r call.Reply) bool { return r.Err != nil }) {
-			part, _ = b.Refuse(errEarlierFailed)
+			part, _ = b.Refuse(direct.ErrEarlierFailed)
 		} else {
 			part, _ = s.sendOnce(ctx, b)
 		}
@@ -95,7 +95,7 @@ func (s *Sender) sendOnce(ctx context.Context, b call.Batch) ([]call.Reply, erro
 	}
 
 	b.Requests = b.Requests[:len(sent.replies)]
-	replies := s.Outcomes.decide(ctx, sent.to, b, sent.replies)
+	replies := s.Outcomes.decide(ctx, sent.to, b, sent.replies, sent.at)
 	for i, r := range b.Requests {
 		if !r.IsWrite() {
 			replies[i] = s.Filters.finish(sent.to, b, r, sent.replies[i])
@@ -164,6 +164,7 @@ func (s *Sender) attempt(ctx context.Context, n *node.Node, b call.Batch) (*deli
 		b.Requests = b.Requests[:n.AdmitWrites(ctx, len(b.Requests))]
 		b.Array = len(b.Requests) > 1
 	}
+	start := time.Now()
 	replies := n.Writes.Handle(ctx, b)
 	if b.Ordered && b.Array {
 		n.RecordWrites(replies)
@@ -173,7 +174,7 @@ func (s *Sender) attempt(ctx context.Context, n *node.Node, b call.Batch) (*deli
 	}
 	verdict := call.Worst(replies)
 	verdict.OfRequest = b.Requests[0].Signed != nil && mayBeScreened(verdict)
-	return &delivery{to: n, replies: replies}, verdict
+	return &delivery{to: n, at: start, replies: replies}, verdict
 }
 
 // mayBeScreened reports a refusal that vendors and firewalls also give to one transaction that they

@@ -3,212 +3,145 @@ package gateway
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"maps"
-	"math/big"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/ethereum/go-ethereum"
-	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
-	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/rpc"
-	"golang.org/x/sync/semaphore"
+	"github.com/rs/zerolog"
 
+	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/gateway/hub"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
 
 const (
 	maxFilters = 4096
-	maxFilter  = 128 << 10 // bytes
 	// filterLife is how long a filter lasts without a poll, as on geth.
 	filterLife = 5 * time.Minute
-	// One poll returns about so much, and leaves the rest for the next.
-	pollLogs, pollBlocks = 10_000, 128
 )
 
-// filters are kept here, as a place on the chain, since a node's own would be lost with that node.
+// errNoFilter is in geth's words, by which clients know that they must make the filter again.
+var errNoFilter = &refusal{serverError, "filter not found"}
+
+// filters are kept here, as a node's own would be lost with that node. They outlast a reload.
 type filters struct {
-	client *provider.Client
-	mu     sync.Mutex
-	byID   map[string]*filter
+	hub *hub.Hub
+	log zerolog.Logger
+
+	mu   sync.Mutex
+	byID map[string]*filter
 }
 
 type filter struct {
-	params []byte // nil for one of blocks
-	query  ethereum.FilterQuery
-	usedAt time.Time // guarded by filters.mu
-
-	turn *semaphore.Weighted
-	at   provider.Checkpoint
+	watcher *hub.Watcher
+	query   []byte // the parameters of a filter of logs, and otherwise nil
+	expiry  *time.Timer
+	// polledAt is when it was last used. It is guarded by filters.mu.
+	polledAt time.Time
 }
 
-func newFilters(client *provider.Client) *filters {
-	return &filters{client: client, byID: map[string]*filter{}}
+func newFilters(client *provider.Client, log zerolog.Logger) *filters {
+	return &filters{hub: hub.New(client, log), log: log, byID: map[string]*filter{}}
 }
 
-// handler returns nil for a call that is the endpoints' to answer.
-func (s *filters) handler(method string, params []byte) func(context.Context) (json.RawMessage, error) {
-	if s == nil {
-		return nil
-	}
-	switch method {
-	case "eth_newFilter":
-		return func(ctx context.Context) (json.RawMessage, error) { return s.add(ctx, params, true) }
-	case "eth_newBlockFilter":
-		return func(ctx context.Context) (json.RawMessage, error) { return s.add(ctx, nil, false) }
-	case "eth_getFilterChanges", "eth_getFilterLogs", "eth_uninstallFilter":
-	default:
-		return nil
-	}
-	f := s.find(jsonrpc.String(jsonrpc.Param(params, 0)), method == "eth_uninstallFilter")
-	if f == nil {
-		return nil
-	}
-	return func(ctx context.Context) (result json.RawMessage, err error) {
-		switch {
-		case method == "eth_uninstallFilter":
-			return json.RawMessage("true"), nil
-		case method == "eth_getFilterChanges":
-			return s.changes(ctx, f)
-		case f.params == nil:
-			return nil, &refusal{invalidParams, "it is a filter of blocks"}
-		}
-		err = s.client.CallContext(ctx, &result, "eth_getLogs", provider.Params(f.params))
-		return result, err
-	}
-}
-
-func (s *filters) find(id string, remove bool) *filter {
+func (s *filters) close() {
+	s.hub.Close()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f := s.byID[id]
-	if remove {
-		delete(s.byID, id)
-	} else if f != nil {
-		f.usedAt = time.Now()
+	for _, f := range s.byID {
+		f.expiry.Stop()
 	}
-	return f
 }
 
-func (s *filters) block(ctx context.Context, which string) (provider.Checkpoint, error) {
-	var b struct {
-		Number hexutil.Uint64
-		Hash   common.Hash
+func pendingTopic(full []byte) hub.Topic {
+	if string(full) == "true" {
+		return hub.PendingBodies
 	}
-	err := s.client.CallContext(ctx, &b, "eth_getBlockByNumber", which, false)
-	if err == nil && b.Hash == (common.Hash{}) {
-		err = ethereum.NotFound
-	}
-	return provider.Checkpoint{Number: uint64(b.Number), Hash: b.Hash, First: uint64(b.Number) + 1}, err
+	return hub.PendingHashes
 }
 
-func (s *filters) add(ctx context.Context, params []byte, logs bool) (_ json.RawMessage, err error) {
-	f := &filter{params: params, usedAt: time.Now(), turn: semaphore.NewWeighted(1)}
-	if logs {
-		f.query, err = parseQuery(jsonrpc.Param(params, 0))
-		if err != nil || len(params) > maxFilter {
-			return nil, &refusal{invalidParams, "the filter is not valid, or is over 128 KiB"}
-		}
+func logsTopic(filter []byte) (hub.Topic, error) {
+	topic, err := hub.Logs(filter)
+	if err != nil {
+		return topic, &refusal{invalidParams, text.Clean(err.Error(), 200)}
 	}
-	f.at, err = s.block(ctx, "latest")
+	return topic, nil
+}
+
+func (s *filters) addLogs(ctx context.Context, params []byte) (json.RawMessage, error) {
+	filter := jsonrpc.Param(params, 0)
+	if filter == nil {
+		return nil, &refusal{invalidParams, "missing value for required argument 0"}
+	}
+	topic, err := logsTopic(filter)
 	if err != nil {
 		return nil, err
 	}
+	return s.add(ctx, topic, slices.Concat([]byte("["), filter, []byte("]")))
+}
+
+func (s *filters) add(ctx context.Context, topic hub.Topic, query []byte) (json.RawMessage, error) {
+	watcher, err := s.hub.Watch(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	// The hub may be a moment behind the chain, and those blocks are not new to the caller.
+	watcher.CatchUp(ctx, time.Now())
+	_, _ = watcher.Take() // an error comes again at the first poll
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.byID, func(_ string, f *filter) bool { return time.Since(f.usedAt) > filterLife })
 	if len(s.byID) >= maxFilters {
-		return nil, &refusal{internalError, "the gateway has too many filters"}
+		watcher.Close()
+		return nil, &refusal{serverError, "the gateway has too many filters"}
 	}
 	id := string(rpc.NewID())
-	s.byID[id] = f
+	s.byID[id] = &filter{watcher: watcher, query: query, polledAt: time.Now(), expiry: time.AfterFunc(filterLife, func() { s.remove(id) })}
 	return json.Marshal(id)
 }
 
-// changes moves the filter on only as far as what it returns.
-func (s *filters) changes(ctx context.Context, f *filter) (json.RawMessage, error) {
-	if err := f.turn.Acquire(ctx, 1); err != nil {
-		return nil, err
+func (s *filters) remove(id string) (removed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f := s.byID[id]
+	if f != nil {
+		delete(s.byID, id)
+		f.expiry.Stop()
+		f.watcher.Close()
 	}
-	defer f.turn.Release(1)
-	head, err := s.block(ctx, "latest")
+	return f != nil
+}
+
+// use returns a copy of a filter, and starts its life again.
+func (s *filters) use(id string) (filter, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f := s.byID[id]
+	if f == nil {
+		return filter{}, false
+	}
+	f.expiry.Reset(filterLife)
+	was := *f
+	f.polledAt = time.Now()
+	return was, true
+}
+
+func (s *filters) changes(ctx context.Context, id string) (json.RawMessage, error) {
+	f, ok := s.use(id)
+	if !ok {
+		return nil, errNoFilter
+	}
+	f.watcher.CatchUp(ctx, f.polledAt)
+	if ctx.Err() != nil { // nobody would get them
+		return nil, ctx.Err()
+	}
+	s.use(id) // so that its next poll does not go by this one's reading of the head
+	items, err := f.watcher.Take()
 	if err != nil {
-		return nil, err
-	} else if head.Hash == f.at.Hash || head.Number < f.at.Number {
-		return json.RawMessage("[]"), nil
+		s.log.Warn().Str("filter", id).Err(err).Msg("a filter was dropped")
+		s.remove(id)
+		return nil, errNoFilter
 	}
-	at, logs, hashes := f.at, []types.Log{}, []common.Hash{}
-	if f.params == nil {
-		for at != head && len(hashes) < pollBlocks {
-			if next := at.Number + 1; next >= head.Number {
-				at = head
-			} else {
-				at, err = s.block(ctx, hexutil.EncodeUint64(next))
-				if err != nil {
-					return nil, err
-				}
-			}
-			hashes = append(hashes, at.Hash)
-		}
-		f.at = at
-		return json.Marshal(hashes)
-	}
-	for step, err := range s.client.FollowLogs(ctx, f.query, f.at) {
-		if err != nil {
-			return nil, err
-		}
-		logs, at = append(logs, step.Logs...), step.Through
-		if at.Number >= head.Number || len(logs) >= pollLogs {
-			break
-		}
-	}
-	f.at = at
-	return json.Marshal(logs)
-}
-
-// choices is one value, a list of them, or null for any.
-type choices[T any] []T
-
-func (c *choices[T]) UnmarshalJSON(data []byte) error {
-	if data[0] == '"' {
-		data = append(append([]byte("["), data...), ']')
-	}
-	var list []*T
-	err := json.Unmarshal(data, &list)
-	for _, item := range list {
-		if item == nil {
-			*c = nil
-			break
-		}
-		*c = append(*c, *item)
-	}
-	return err
-}
-
-func parseQuery(data []byte) (q ethereum.FilterQuery, err error) {
-	var given struct {
-		Address            choices[common.Address]
-		Topics             []choices[common.Hash]
-		FromBlock, ToBlock *rpc.BlockNumber
-		BlockHash          *common.Hash
-	}
-	err = json.Unmarshal(data, &given)
-	if given.BlockHash != nil || len(given.Topics) > 4 {
-		err = errors.New("not a filter of new logs")
-	}
-	q.Addresses = given.Address
-	for _, topic := range given.Topics {
-		q.Topics = append(q.Topics, topic)
-	}
-	number := func(block *rpc.BlockNumber) *big.Int {
-		if block == nil || *block < 0 {
-			return nil
-		}
-		return big.NewInt(block.Int64())
-	}
-	q.FromBlock, q.ToBlock = number(given.FromBlock), number(given.ToBlock)
-	return q, err
+	return json.Marshal(append([]json.RawMessage{}, items...))
 }

@@ -32,7 +32,7 @@ import (
 type Config struct {
 	Token   string   // that callers must show, if set
 	Allowed []string // privileged methods that pass
-	// Timeout bounds a read, in place of the client's own limits.
+	// Timeout bounds a read or a synchronous send, in place of the client's own limits.
 	Timeout time.Duration
 	Fleet   redis.Cmdable
 	Log     zerolog.Logger
@@ -46,7 +46,11 @@ type Gateway struct {
 	writes  *writes
 	// Requests and the bytes of their bodies that are being handled.
 	requests, bytes *semaphore.Weighted
+	sockets         *semaphore.Weighted
+	memory          *memory
 	retiring        sync.WaitGroup
+	closing         context.Context // ends when Close begins
+	stop            context.CancelFunc
 
 	mu     sync.RWMutex
 	chains map[string]*chain
@@ -57,7 +61,10 @@ type chain struct {
 	input.Chain
 	*provider.RPC
 	dialect *dialect.Dialect
-	filters *filters // nil unless it is an Ethereum one
+	log     zerolog.Logger
+	// client and filters are nil unless it is an Ethereum one. The filters pass to the chain that replaces it.
+	client  *provider.Client
+	filters *filters
 	member  *fleet.Member
 	users   sync.WaitGroup
 
@@ -69,6 +76,8 @@ type chain struct {
 // New returns a Gateway that serves nothing until Load.
 func New(cfg Config) *Gateway {
 	g := &Gateway{cfg: cfg, metrics: metrics.New(), writes: newWrites(), requests: semaphore.NewWeighted(maxRequests), bytes: semaphore.NewWeighted(maxBodies)}
+	g.sockets, g.memory = semaphore.NewWeighted(maxSockets), newMemory()
+	g.closing, g.stop = context.WithCancel(context.Background())
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(g.metrics, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	g.scrape = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
@@ -78,17 +87,17 @@ func New(cfg Config) *Gateway {
 func label(name string) string { return cmp.Or(name, "default") }
 
 func (g *Gateway) dial(ctx context.Context, in input.Chain) (c *chain, err error) {
-	c = &chain{Chain: in, dialect: dialect.Named(string(in.Family))}
+	c = &chain{Chain: in, dialect: dialect.Named(string(in.Family)), log: g.cfg.Log.With().Str("chain", label(in.Name)).Logger()}
 	cfg := in.Config
 	cfg.Options = append(slices.Clone(cfg.Options),
-		provider.WithHook(g.metrics.Hook(label(in.Name))), provider.WithLogger(g.cfg.Log.With().Str("chain", label(in.Name)).Logger()))
+		provider.WithHook(g.metrics.Hook(label(in.Name))), provider.WithLogger(c.log))
 	if in.Family != provider.Ethereum {
 		c.RPC, err = cfg.DialRPC(ctx, in.Family)
 		return c, err
 	}
 	client, err := cfg.Dial(ctx)
 	if err == nil {
-		c.RPC, c.filters = client.RPC, newFilters(client)
+		c.RPC, c.client = client.RPC, client
 	}
 	return c, err
 }
@@ -105,8 +114,8 @@ func (g *Gateway) Load(ctx context.Context, chains []input.Chain) (err error) {
 		}
 	}()
 	for _, in := range chains {
-		if slices.Contains([]string{"healthz", "status", "metrics"}, in.Name) {
-			return fmt.Errorf("a chain cannot be named %s, which is a path of the gateway's own", in.Name)
+		if err := CheckName(in.Name); err != nil {
+			return err
 		}
 		c, err := g.dial(ctx, in)
 		if err != nil {
@@ -116,19 +125,21 @@ func (g *Gateway) Load(ctx context.Context, chains []input.Chain) (err error) {
 		if old[in.Name] == nil || in.Config.ChainID != 0 {
 			continue
 		}
-		if was, now := old[in.Name].Status().Network, c.Status().Network; was != now && was != "" && now != "" {
+		if otherNetworks(old[in.Name], c) {
+			was, now := old[in.Name].Status().Network, c.Status().Network
 			return fmt.Errorf("chain %s: its new endpoints serve chain %s, not %s; if that is meant, set chain_id or restart", label(in.Name), now, was)
 		}
 	}
 	next := map[string]*chain{}
 	for name, c := range fresh {
-		// A client that only gets other endpoints keeps its health, its filters and its memory of nonces.
+		// A client that only gets other endpoints keeps its health and its memory of nonces.
 		if kept := old[name]; kept != nil && kept.Family == c.Family && reflect.DeepEqual(withoutEndpoints(kept.Config), withoutEndpoints(c.Config)) &&
 			kept.SetEndpoints(strings.Join(c.Config.URLs, "\n"), c.Config.Endpoints...) == nil {
 			next[name] = kept
 			continue
 		}
 		next[name] = c
+		c.inheritFilters(old[name])
 		if g.cfg.Fleet != nil {
 			c.member = fleet.Join(g.cfg.Fleet, c.RPC, g.cfg.Log)
 		}
@@ -136,6 +147,31 @@ func (g *Gateway) Load(ctx context.Context, chains []input.Chain) (err error) {
 	}
 	g.swap(next)
 	return nil
+}
+
+// CheckName fails for a name under which no chain can be served.
+func CheckName(name string) error {
+	if slices.Contains([]string{"healthz", "status", "metrics"}, name) {
+		return fmt.Errorf("a chain cannot be named %s, which is a path of the gateway's own", name)
+	}
+	return nil
+}
+
+// inheritFilters takes over the filters and subscriptions of the chain that c replaces, unless that was another chain.
+func (c *chain) inheritFilters(old *chain) {
+	switch {
+	case c.client == nil:
+	case old == nil || old.filters == nil || otherNetworks(old, c):
+		c.filters = newFilters(c.client, c.log)
+	default:
+		c.filters = old.filters
+		c.filters.hub.SetClient(c.client)
+	}
+}
+
+func otherNetworks(a, b *chain) bool {
+	first, second := a.Status().Network, b.Status().Network
+	return first != second && first != "" && second != ""
 }
 
 func withoutEndpoints(cfg ledgerconn.ChainConfig) ledgerconn.ChainConfig {
@@ -150,9 +186,12 @@ func (g *Gateway) swap(next map[string]*chain) {
 	g.mu.Unlock()
 	for name, c := range old {
 		g.metrics.Watch(label(name), nil)
-		if next[name] != c {
+		if successor := next[name]; successor != c {
 			g.retiring.Go(func() {
 				c.users.Wait()
+				if c.filters != nil && (successor == nil || successor.filters != c.filters) {
+					c.filters.close()
+				}
 				if c.member != nil {
 					c.member.Leave()
 				}
@@ -165,8 +204,11 @@ func (g *Gateway) swap(next map[string]*chain) {
 	}
 }
 
-// Close waits for the requests under way.
+// Close waits for the requests under way, and closes the WebSockets.
 func (g *Gateway) Close() {
+	g.stop()
+	_ = g.sockets.Acquire(context.Background(), maxSockets) // each is closed within writeLimit
+	defer g.sockets.Release(maxSockets)
 	g.swap(nil)
 	g.retiring.Wait()
 }

@@ -115,7 +115,7 @@ func TestItSpeaksJSONRPC(t *testing.T) {
 			"{": `{"id":null,"error":{"code":-32700`, "[]": `{"id":null,"error":{"code":-32600`, "[1]": `[{"id":null,"error":{"code":-32600`,
 			number("{}"): `{"id":null,"error":{"code":-32600`, `{"id":1,"method":"eth_blockNumber"}`: `{"id":1,"error":{"code":-32600`,
 			request("1", "eth_call", "5"): `-32600`, "[" + strings.Repeat("1,", 1000) + "1]": "limit of 1000", strings.Repeat(" ", 5<<20+1): "413 ",
-			request("1", "eth_subscribe", "[]"): "HTTP only",
+			request("1", "eth_subscribe", "[]"): "over WebSocket",
 		} {
 			f.has(f.post(body), want)
 		}
@@ -155,7 +155,7 @@ func TestRequestsPastTheLimitAreRefusedAtOnce(t *testing.T) {
 	})
 }
 
-func TestARepeatedWriteJoinsOrReplaysTheFirst(t *testing.T) {
+func TestARepeatedWriteIsSentOnlyIfNoNodeHoldsIt(t *testing.T) {
 	inBubble(t, gateway.Config{}, func(t *testing.T, f front) {
 		sends := func() int { return f.Nodes[0].Calls(sendRaw) + f.Nodes[1].Calls(sendRaw) }
 		f.all(sendRaw, fakenode.After(2*time.Second, fakenode.Answer))
@@ -179,14 +179,14 @@ func TestARepeatedWriteJoinsOrReplaysTheFirst(t *testing.T) {
 			f.has(f.post(body), "200 ", `"outcome":"unknown","hash":"`+hash)
 			expect.Between(t, "time", time.Since(began), 0, 8*time.Second)
 		}
-		expect.Equal(t, "sends", sends(), 2)
+		expect.Equal(t, "sends, after three of a transaction that no node shows", sends(), 4)
 
-		<-time.After(5*time.Minute + time.Second)
+		<-time.After(time.Minute)
 		f.all(sendRaw, fakenode.Error(-32000, "insufficient funds"))
-		for range 2 { // the window has passed, and a refusal is not remembered
+		for range 2 { // a refusal is not remembered
 			f.has(f.post(body), `"code":-32000,"message":"insufficient funds"`, `"outcome":"rejected"`)
 		}
-		expect.Equal(t, "sends", sends(), 4)
+		expect.Equal(t, "sends", sends(), 6)
 	})
 }
 

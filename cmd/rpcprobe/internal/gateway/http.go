@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/gorilla/websocket"
 )
 
 const (
@@ -18,8 +20,8 @@ const (
 	maxBodies   = 256 << 20 // of all requests together
 	maxBatch    = 1000
 	maxRequests = 2048
-	// A caller has so long to send its request, and again to take the reply.
-	readTime, writeTime = 10 * time.Second, time.Minute
+	// A caller has so long to send its request, and to take each call's reply.
+	readTime, writeTime = 10 * time.Second, 20 * time.Second
 )
 
 // Loopback reports a host, with or without a port, that can only be this machine.
@@ -61,7 +63,9 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case g.cfg.Token == "" && !Loopback(r.Host): // a page's own name, pointed at this machine
 		refuse(w, http.StatusForbidden, "without a token, the Host must be localhost or a loopback address")
 	case reading && r.URL.Path == "/healthz":
-		g.health(w)
+		g.health(w, g.Names())
+	case reading && strings.HasPrefix(r.URL.Path, "/healthz/"):
+		g.health(w, []string{strings.TrimPrefix(r.URL.Path, "/healthz/")})
 	case !g.authorized(r):
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		refuse(w, http.StatusUnauthorized, "the token is missing or wrong")
@@ -69,15 +73,23 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.status(w)
 	case reading && r.URL.Path == "/metrics":
 		g.scrape.ServeHTTP(w, r)
+	case websocket.IsWebSocketUpgrade(r):
+		g.serveSocket(w, r)
 	case r.Method != http.MethodPost:
 		w.Header().Set("Allow", http.MethodPost)
-		refuse(w, http.StatusMethodNotAllowed, "the gateway takes JSON-RPC by HTTP POST only")
+		refuse(w, http.StatusMethodNotAllowed, "the gateway takes JSON-RPC by HTTP POST, or over WebSocket")
 	case mediaType != "application/json":
 		refuse(w, http.StatusUnsupportedMediaType, "the Content-Type must be application/json")
 	default:
 		g.post(w, r)
 	}
 }
+
+func (g *Gateway) refuseChain(w http.ResponseWriter) {
+	refuse(w, http.StatusNotFound, "there is no such chain: the paths are /%s", strings.Join(g.Names(), ", /"))
+}
+
+const busyWords = "too many requests at once: nothing of this one was sent"
 
 func (g *Gateway) post(w http.ResponseWriter, r *http.Request) {
 	size := r.ContentLength
@@ -94,7 +106,7 @@ func (g *Gateway) post(w http.ResponseWriter, r *http.Request) {
 	}
 	if busy || !g.bytes.TryAcquire(size) {
 		w.Header().Set("Retry-After", "1")
-		refuse(w, http.StatusTooManyRequests, "too many requests at once: nothing of this one was sent")
+		refuse(w, http.StatusTooManyRequests, busyWords)
 		return
 	}
 	control := http.NewResponseController(w)
@@ -115,13 +127,42 @@ func (g *Gateway) post(w http.ResponseWriter, r *http.Request) {
 
 	c := g.use(r.URL.Path)
 	if c == nil {
-		refuse(w, http.StatusNotFound, "there is no such chain: the paths are /%s", strings.Join(g.Names(), ", /"))
+		g.refuseChain(w)
 		return
 	}
 	defer c.users.Done()
-	if status, reply := g.answer(r.Context(), c, body); reply == nil {
-		w.WriteHeader(http.StatusNoContent)
-	} else {
-		send(w, status, reply)
+	reply := &httpReply{w: w}
+	(&request{gateway: g, chain: c}).answer(r.Context(), body, reply)
+	reply.finish()
+}
+
+// httpReply holds back the errors of calls that ran out of time, as the status is 408 only if all did.
+type httpReply struct {
+	w       http.ResponseWriter
+	late    []byte
+	started bool
+}
+
+func (h *httpReply) write(part []byte, allLate bool) error {
+	if allLate {
+		h.late = append(h.late, part...)
+		return nil
+	}
+	if !h.started {
+		h.started = true
+		send(h.w, http.StatusOK, h.late)
+	}
+	_ = http.NewResponseController(h.w).SetWriteDeadline(time.Now().Add(writeTime))
+	_, err := h.w.Write(part)
+	return err
+}
+
+func (h *httpReply) finish() {
+	switch {
+	case h.started:
+	case h.late != nil:
+		send(h.w, http.StatusRequestTimeout, h.late)
+	default:
+		h.w.WriteHeader(http.StatusNoContent)
 	}
 }

@@ -73,17 +73,21 @@ func (g *Gateway) status(w http.ResponseWriter) {
 }
 
 // health needs no token, so it names nothing.
-func (g *Gateway) health(w http.ResponseWriter) {
+func (g *Gateway) health(w http.ResponseWriter, names []string) {
 	var all errgroup.Group
-	for _, name := range g.Names() {
+	found := false
+	for _, name := range names {
 		if c := g.use(name); c != nil {
+			found = true
 			all.Go(func() error {
 				defer c.users.Done()
 				return c.check()
 			})
 		}
 	}
-	if all.Wait() != nil {
+	if !found {
+		send(w, http.StatusNotFound, []byte(`{"status":"no such chain"}`+"\n"))
+	} else if all.Wait() != nil {
 		send(w, http.StatusServiceUnavailable, []byte(`{"status":"outage"}`+"\n"))
 	} else {
 		send(w, http.StatusOK, []byte(`{"status":"ok"}`+"\n"))

@@ -7,109 +7,142 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common/lru"
+	"github.com/rs/zerolog"
+
+	"github.com/rpcrotor/rpcrotor/internal/background"
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
+	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
 const (
-	// window outlasts web3.py's five tries of 30 s.
-	window = 5 * time.Minute
-	// maxRemembered bounds the writes in the window. Past it, a new one is refused: forgetting an old one could repeat it.
-	maxRemembered = 250_000
+	// maxRemembered bounds the transactions that are known to have been sent. A repeat of an older one is sent without a lookup.
+	maxRemembered = 100_000
+	// repeatLookup is how long a repeat looks for its transaction before it is sent.
+	repeatLookup = time.Second
 )
 
-var errRemembering = errors.New("the gateway remembers too many recent writes to take another")
-
-// writes lets a repeat of a signed transaction join or replay the first, as clients resend by themselves.
+// writes keeps the repeats of a signed transaction from being sent needlessly, as clients resend by themselves.
 type writes struct {
-	mu     sync.Mutex
-	recent map[[2]string]*write // by chain and id
-	order  []*write             // those that have ended and may have arrived, oldest first
+	mu      sync.Mutex
+	running map[writeKey]*runningWrite
+	sent    lru.BasicLRU[writeKey, struct{}] // those that may have arrived
 }
 
-type write struct {
-	key     [2]string
-	method  string
-	done    chan struct{}
-	endedAt time.Time
-	result  json.RawMessage
-	err     error
+type writeKey struct{ chain, id string }
+
+type runningWrite struct {
+	method string
+	done   chan struct{} // closed once result and err are set
+	result json.RawMessage
+	err    error
 }
 
-func newWrites() *writes { return &writes{recent: map[[2]string]*write{}} }
+func newWrites() *writes {
+	return &writes{running: map[writeKey]*runningWrite{}, sent: lru.NewBasicLRU[writeKey, struct{}](maxRemembered)}
+}
 
-func (s *writes) send(ctx context.Context, on *chain, method string, params []byte) (json.RawMessage, error) {
+// claim returns the write that is running under the key. If that is new, the caller must make it, and call end.
+func (s *writes) claim(key writeKey, method string) (w *runningWrite, isNew, repeat bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w := s.running[key]; w != nil {
+		return w, false, true
+	}
+	w = &runningWrite{method: method, done: make(chan struct{})}
+	s.running[key] = w
+	return w, true, s.sent.Contains(key)
+}
+
+func (s *writes) end(key writeKey, w *runningWrite) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.running, key)
+	if outcome := provider.OutcomeOf(w.err); outcome == provider.Accepted || outcome == provider.Unknown {
+		s.sent.Add(key, struct{}{})
+	}
+	close(w.done)
+}
+
+// write makes a call that is not a read. A repeat of a signed transaction
+// joins a send that is running, or succeeds if a node holds it, and is otherwise sent.
+func (g *Gateway) write(ctx context.Context, on *chain, method string, params []byte) (json.RawMessage, error) {
 	m, _ := on.dialect.Method(method)
 	signed := m.SignedIn(params)
-	w, first := &write{method: method, done: make(chan struct{})}, true
-	if signed != nil {
-		w.key = [2]string{on.Name, signed.ID}
-		w, first = s.claim(w)
-		if w == nil {
-			return nil, &provider.WriteError{Outcome: provider.NotSent, Class: rotation.Resources, ID: signed.ID, Err: errRemembering}
-		}
+	if signed == nil {
+		return on.send(ctx, method, params, "")
 	}
-	if first {
-		// A caller that hangs up must not cut the send short, and leave its own repeat in doubt.
-		deadline, _ := ctx.Deadline()
-		if time.Until(deadline) < time.Second { // late in a batch: better not sent than left in doubt
-			deadline = time.Now()
-		}
-		ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
-		defer cancel()
-		w.err = on.CallContext(ctx, &w.result, method, provider.Params(params))
-		if signed != nil {
-			s.end(w)
-		}
-		return w.result, w.err
+	key := writeKey{on.Name, signed.ID}
+	w, isNew, repeat := g.writes.claim(key, method)
+	if !isNew {
+		return on.join(ctx, w, method, m, signed.ID)
 	}
+	defer g.writes.end(key, w)
+	if repeat && on.holds(ctx, signed.ID) {
+		on.log.Info().Str("method", method).Str("hash", signed.ID).Msg("a repeated write was not sent, as a node holds it")
+		w.result, w.err = on.resultOfHeld(ctx, method, m, signed.ID)
+	} else {
+		w.result, w.err = on.send(ctx, method, params, signed.ID)
+	}
+	return w.result, w.err
+}
 
+// send makes a write once, and logs its outcome.
+func (c *chain) send(ctx context.Context, method string, params []byte, id string) (json.RawMessage, error) {
+	// A caller that hangs up must not cut the send short, and leave its own repeat in doubt.
+	deadline, _ := ctx.Deadline()
+	if time.Until(deadline) < time.Second { // late in a batch: better not sent than left in doubt
+		deadline = time.Now()
+	}
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	defer cancel()
+	result, err := c.forward(ctx, method, params)
+
+	outcome, level := provider.OutcomeOf(err), zerolog.InfoLevel
+	if outcome == provider.Unknown || outcome == provider.NotSent {
+		level = zerolog.WarnLevel
+	}
+	entry := c.log.WithLevel(level).Str("method", text.Clean(method, 64)).Stringer("outcome", outcome)
+	if id != "" {
+		entry = entry.Str("hash", id)
+	}
+	entry.Err(err).Msg("write")
+	return result, err
+}
+
+func (c *chain) holds(ctx context.Context, id string) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), repeatLookup)
+	defer cancel()
+	outcome, _ := c.LookupID(ctx, id)
+	return outcome == provider.Accepted
+}
+
+func (c *chain) join(ctx context.Context, w *runningWrite, method string, m *dialect.Method, id string) (json.RawMessage, error) {
 	select {
 	case <-w.done:
 	case <-ctx.Done():
-		return nil, &provider.WriteError{Outcome: provider.Unknown, Class: rotation.Timeout, ID: signed.ID, Err: errors.New("its first send is still under way")}
+		return nil, &provider.WriteError{Outcome: provider.Unknown, Class: rotation.Timeout, ID: id, Err: errors.New("its first send is still under way")}
 	}
-	outcome := provider.OutcomeOf(w.err)
-	if outcome == provider.Unknown {
-		outcome, _ = on.LookupID(ctx, signed.ID)
-		if outcome == provider.Unknown {
-			return nil, w.err
+	if w.method == method || provider.OutcomeOf(w.err) != provider.Accepted {
+		return w.result, w.err
+	}
+	return c.resultOfHeld(ctx, method, m, id)
+}
+
+// resultOfHeld is the answer to a send of a transaction that a node already holds.
+func (c *chain) resultOfHeld(ctx context.Context, method string, m *dialect.Method, id string) (json.RawMessage, error) {
+	const pollEvery = 500 * time.Millisecond
+	if m.Write.Result != nil {
+		return m.Write.Result(id), nil
+	}
+	for waits := method == "eth_sendRawTransactionSync"; waits; waits = background.Sleep(ctx, pollEvery) {
+		var receipt json.RawMessage
+		if c.CallContext(ctx, &receipt, "eth_getTransactionReceipt", id) == nil && !jsonrpc.IsNull(receipt) {
+			return receipt, nil
 		}
 	}
-	switch {
-	case outcome != provider.Accepted || w.err == nil && w.method == method:
-		return w.result, w.err
-	case m.Write.Result != nil:
-		return m.Write.Result(signed.ID), nil
-	}
-	return nil, &provider.WriteError{Outcome: provider.Accepted, Class: rotation.AlreadyKnown, ID: signed.ID, Endpoint: "an earlier send", Err: errors.New("ask for its receipt")}
-}
-
-// claim returns the write that has the key, which is w itself if that is the first; nil if there is no room.
-func (s *writes) claim(w *write) (_ *write, first bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for len(s.order) > 0 && time.Since(s.order[0].endedAt) > window {
-		delete(s.recent, s.order[0].key)
-		s.order[0], s.order = nil, s.order[1:]
-	}
-	if earlier := s.recent[w.key]; earlier != nil || len(s.recent) >= maxRemembered {
-		return earlier, false
-	}
-	s.recent[w.key] = w
-	return w, true
-}
-
-func (s *writes) end(w *write) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if failure, ok := errors.AsType[*provider.WriteError](w.err); ok {
-		failure.Tx = nil // which can be large
-	}
-	if outcome := provider.OutcomeOf(w.err); outcome == provider.NotSent || outcome == provider.Rejected {
-		delete(s.recent, w.key)
-	} else {
-		w.endedAt, s.order = time.Now(), append(s.order, w)
-	}
-	close(w.done)
+	return nil, &provider.WriteError{Outcome: provider.Accepted, Class: rotation.AlreadyKnown, ID: id, Endpoint: "an earlier send", Err: errors.New("ask for its receipt")}
 }
