@@ -90,16 +90,30 @@ func LoadConfig(path string) (Config, error) {
 	return cfg, nil
 }
 
-// ParseConfig reads YAML of at most 1 MiB. ${NAME} in a value is taken from the
-// environment. A mistake is reported with its key and line, and without its value.
-func ParseConfig(data []byte) (Config, error) {
+// ParseConfig reads YAML or JSON of at most 1 MiB. $NAME, ${NAME} and ${NAME:-default} in a value are
+// taken from the environment. A mistake is reported with its key and line, and without its value.
+func ParseConfig(data []byte) (Config, error) { return ParseChain(data, "") }
+
+// ParseChain is ParseConfig for one chain. The others are left out, so their variables need not be set. An empty name keeps all.
+func ParseChain(data []byte, name string) (Config, error) {
 	if len(data) > maxConfigBytes {
 		return Config{}, errors.New("the configuration is over the limit of 1 MiB")
 	}
 	var cfg Config
-	lines, err := yamlconf.Decode(data, &cfg)
+	var others []string
+	lines, err := yamlconf.Decode(data, &cfg, func(path string, depth int) bool {
+		chain, isChain := strings.CutPrefix(path, "chains.")
+		skip := isChain && depth == 2 && name != "" && chain != name
+		if skip {
+			others = append(others, chain)
+		}
+		return skip
+	})
 	if err != nil {
 		return Config{}, err
+	}
+	if len(cfg.Chains) == 0 && len(others) > 0 {
+		return Config{}, fmt.Errorf("there is no chain %.40q: the file has %s", name, strings.Join(slices.Sorted(slices.Values(others)), ", "))
 	}
 	if key, err := cfg.check(lines); err != nil {
 		return Config{}, fmt.Errorf("line %d: %s: %w", max(lines[key], 1), key, err)

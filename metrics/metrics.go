@@ -46,6 +46,10 @@ func New() *Collector {
 
 // Hook counts the events of one chain. Give it to provider.WithHook or failover.Config.
 func (c *Collector) Hook(chain string) func(context.Context, rotation.Event) {
+	// Prometheus sees no increase in a series that begins at 1, and would miss the first unknown write.
+	for _, outcome := range []provider.Outcome{provider.Accepted, provider.NotSent, provider.Rejected, provider.Unknown} {
+		c.writes.WithLabelValues(chain, outcome.String())
+	}
 	return func(_ context.Context, e rotation.Event) {
 		switch e.Type {
 		case rotation.Attempted:

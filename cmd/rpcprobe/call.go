@@ -37,7 +37,7 @@ func callCommand() *cli.Command {
 }
 
 func callAction(ctx context.Context, cmd *cli.Command) error {
-	isSource := func(arg string) bool { return input.IsSource(arg) || input.IsYAML(arg) }
+	isSource := func(arg string) bool { return input.IsSource(arg) || input.IsFile(arg) }
 	words := slices.DeleteFunc(cmd.Args().Slice(), isSource)
 	sources := slices.DeleteFunc(cmd.Args().Slice(), func(arg string) bool { return !isSource(arg) })
 	if len(words) == 0 || strings.ContainsAny(words[0], "/. ") {

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -46,9 +47,10 @@ const shortHelp = `rpcprobe tells which RPC URLs to trust, and why.
   rpcprobe call eth_getBalance 0xADDRESS latest      one call, with failover
   rpcprobe tx 0xHASH                                 who knows a transaction
   rpcprobe outbox agent.db                           what is queued or stuck
+  rpcprobe check agent.yaml                          whether a file is valid
   rpcprobe serve agent.yaml                          one local URL for all
 
-URLs come from arguments, a list file, a ledgerconn YAML file, standard
+URLs come from arguments, a list, .env, YAML or JSON file, standard
 input (-) or RPC_URLS. For more: rpcprobe --help
 `
 
@@ -98,9 +100,12 @@ func positive[T int | time.Duration](value T) error {
 	return nil
 }
 
+// release is set by the linker in a packaged build.
+var release string
+
 func command() *cli.Command {
-	version := "(devel)"
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+	version := cmp.Or(release, "(devel)")
+	if info, ok := debug.ReadBuildInfo(); ok && release == "" && info.Main.Version != "" {
 		version = info.Main.Version
 	}
 	cli.VersionFlag = &cli.BoolFlag{Name: "version", Usage: "print the version", HideDefault: true, Local: true} // -v is for call
@@ -108,11 +113,12 @@ func command() *cli.Command {
 		Name:      "rpcprobe",
 		Usage:     "tell which RPC URLs to trust, and why",
 		ArgsUsage: "[URL | FILE | -]...",
-		Description: "FILE is a list of URLs, or a ledgerconn .yaml. The default is RPC_URLS.\n" +
+		Description: "FILE is a list of URLs, a .env file, or a ledgerconn configuration.\n" +
+			"The default is RPC_URLS.\n" +
 			"Exit codes: 0 healthy, 1 degraded, 2 unusable, 3 wrong usage.",
 		Version: version,
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "file", Aliases: []string{"f"}, Usage: "read URLs from a list or YAML `FILE`", TakesFile: true},
+			&cli.StringFlag{Name: "file", Aliases: []string{"f"}, Usage: "read URLs from a list, .env, YAML or JSON `FILE`", TakesFile: true},
 			&cli.StringFlag{Name: "chain", Usage: "use only this `NAME`d chain of the YAML file"},
 			&cli.StringFlag{Name: "chain-id", Usage: "the chain's `ID` or network name", DefaultText: "the majority's"},
 			&cli.StringFlag{Name: "family", Usage: "`NAME`: ethereum, solana or cometbft", DefaultText: "detected", Validator: func(name string) error {
@@ -127,7 +133,7 @@ func command() *cli.Command {
 			&cli.IntFlag{Name: "min-healthy", Usage: "exit 0 with `N` healthy endpoints, and 2 with fewer", HideDefault: true, Local: true, Validator: positive[int]},
 		},
 		Action:                probeAction,
-		Commands:              []*cli.Command{watchCommand(), callCommand(), txCommand(), outboxCommand(), serveCommand()},
+		Commands:              []*cli.Command{watchCommand(), callCommand(), txCommand(), outboxCommand(), checkCommand(), serveCommand()},
 		HideHelpCommand:       true,
 		EnableShellCompletion: true,
 		ExitErrHandler:        func(context.Context, *cli.Command, error) {},

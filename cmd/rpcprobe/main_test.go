@@ -23,6 +23,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -124,6 +125,7 @@ func (w *world) pay(ts *testscript.TestScript, args []string) {
 		tx, _ = from.Sign(from.Address, types.NewTx(&types.LegacyTx{Nonce: tx.Nonce(), GasPrice: tx.GasFeeCap(), Gas: 1e6, Data: []byte{0xfe}}))
 	}
 	raw, _ := tx.MarshalBinary()
+	ts.Setenv("FROM", w.chain.Accounts[0].Address.Hex())
 	ts.Setenv("RAW", hexutil.Encode(raw))
 	ts.Setenv("HASH", tx.Hash().Hex())
 }
@@ -166,6 +168,19 @@ func (w *world) fake(ts *testscript.TestScript, args []string) {
 		node.On("web3_clientVersion", fakenode.Result(`"\u001b[2J\u001b]0;x\u0007evil\u009b\u202e SECRETKEY"`))
 	case "limited":
 		limit(node)
+	case "limited-and-flaky", "flaky":
+		node.Head.Store(1_000_000)
+		if args[1] != "flaky" {
+			limit(node)
+		}
+		var requests atomic.Int64
+		server.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if requests.Add(1)%4 == 0 {
+				http.Error(w, "", http.StatusServiceUnavailable)
+			} else {
+				node.ServeHTTP(w, r)
+			}
+		})
 	case "expiring":
 		server.EnableHTTP2, server.TLS = true, expiringCert(ts)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/urfave/cli/v3"
 
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/input"
@@ -20,7 +21,22 @@ func txCommand() *cli.Command {
 		Usage:       "show what each endpoint knows of a transaction",
 		ArgsUsage:   "HASH [URL | FILE | -]...",
 		Description: "Exit codes: 0 an endpoint has it, 1 none that answered has, 2 none answered.",
-		Action:      txAction,
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "from", Usage: "its sender's `ADDRESS`, for when no endpoint has it"},
+			&cli.Uint64Flag{Name: "nonce", Usage: "its `NONCE`, beside --from", HideDefault: true},
+		},
+		Action: txAction,
+	}
+}
+
+func originOf(cmd *cli.Command) (*probe.Origin, error) {
+	switch from := cmd.String("from"); {
+	case !cmd.IsSet("from") && !cmd.IsSet("nonce"):
+		return nil, nil
+	case !common.IsHexAddress(from) || !cmd.IsSet("nonce"):
+		return nil, errors.New("--from takes an address of 40 hexadecimal digits, and goes together with --nonce")
+	default:
+		return &probe.Origin{From: common.HexToAddress(from), Nonce: cmd.Uint64("nonce")}, nil
 	}
 }
 
@@ -35,23 +51,25 @@ func txAction(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
+	origin, err := originOf(cmd)
+	if err != nil {
+		return err
+	}
+	if origin != nil && len(chains) > 1 {
+		return errors.New("--nonce needs one chain: pick it with --chain")
+	}
 	byChain := make([][]probe.Sighting, len(chains))
-	eachList(chains, func(i int, list *probe.List) { byChain[i] = list.Sight(ctx, hash, cmd.Duration("timeout")) })
+	eachList(chains, func(i int, list *probe.List) { byChain[i] = list.Sight(ctx, hash, origin, cmd.Duration("timeout")) })
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 
 	sightings := slices.Concat(byChain...)
-	outcome, status, conclusion := provider.Unknown, probe.StatusUnusable, "Unknown: no endpoint answered."
+	outcome, status := provider.Unknown, probe.StatusUnusable
 	if slices.ContainsFunc(sightings, probe.Sighting.Found) {
-		outcome, status, conclusion = provider.Accepted, probe.StatusHealthy, "Accepted: a node has it. Do not sign it again."
-		if slices.ContainsFunc(sightings, func(s probe.Sighting) bool { return s.State == probe.TxReverted }) {
-			conclusion = "Reverted: it was mined and failed, so it did nothing but use its nonce and gas."
-		}
+		outcome, status = provider.Accepted, probe.StatusHealthy
 	} else if slices.ContainsFunc(sightings, func(s probe.Sighting) bool { return s.State == probe.TxNotFound }) {
 		status = probe.StatusDegraded
-		conclusion = "Unknown: no endpoint that answered has it, yet it can be mined until its nonce is used. " +
-			"Send the same bytes again, or replace it with the same nonce."
 	}
 	if cmd.Bool("json") {
 		err = printJSON(struct {
@@ -60,7 +78,7 @@ func txAction(ctx context.Context, cmd *cli.Command) error {
 			Endpoints []probe.Sighting `json:"endpoints"`
 		}{hash, outcome, sightings})
 	} else {
-		_, err = fmt.Fprint(screen(), width().Sightings(sightings, conclusion))
+		_, err = fmt.Fprint(screen(), width().Sightings(sightings, probe.Advice(sightings)))
 	}
 	return cmp.Or[error](err, exit(status))
 }

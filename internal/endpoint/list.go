@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,7 +33,7 @@ func ParseList(list string) ([]*url.URL, error) {
 	)
 	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(list), "\n")
 	for i, line := range lines {
-		for word := range strings.FieldsFuncSeq(line, separates) {
+		for _, word := range wordsOf(line) {
 			if strings.HasPrefix(word, "#") || strings.HasPrefix(word, "//") {
 				break
 			}
@@ -57,6 +58,22 @@ func ParseList(list string) ([]*url.URL, error) {
 	return urls, nil
 }
 
+// quoted matches a URL in quotes.
+var quoted = regexp.MustCompile(`["'][a-zA-Z]+://[^\s"']*[^\s"',;|]["']`)
+
+// wordsOf splits a line at its separators, but for those inside one quoted URL.
+func wordsOf(line string) (words []string) {
+	from := 0
+	for _, at := range quoted.FindAllStringIndex(line, -1) {
+		inner := line[at[0]+1 : at[1]-1]
+		if strings.Count(inner, "://") == 1 && strings.ContainsAny(inner, ",;|") && line[at[0]] == line[at[1]-1] {
+			words = append(append(words, strings.FieldsFunc(line[from:at[0]], separates)...), inner)
+			from = at[1]
+		}
+	}
+	return append(words, strings.FieldsFunc(line[from:], separates)...)
+}
+
 func separates(r rune) bool {
 	// Cf covers the byte order mark, and the zero-width spaces that come with pasted text.
 	return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) || strings.ContainsRune(",;|\"`“”‘’<>", r)
@@ -71,6 +88,9 @@ func unwrap(word string) string {
 	return strings.TrimRight(word, "'")
 }
 
+// variable matches what a shell would have expanded, but not a dollar sign in the middle of a password.
+var variable = regexp.MustCompile(`\$\{|/\$|\$[A-Z_][A-Z0-9_]*(\W|$)`)
+
 // Parse reads one URL into a canonical form. Its error completes a sentence
 // about the URL, and quotes none of it: url.Parse's own errors quote it all.
 func Parse(raw string) (*url.URL, error) {
@@ -79,10 +99,10 @@ func Parse(raw string) (*url.URL, error) {
 	switch {
 	case !utf8.ValidString(raw) || strings.ContainsFunc(raw, unicode.IsControl):
 		return nil, errors.New("holds control characters, or is not UTF-8 text")
-	case strings.Contains(raw, "${") || strings.Contains(raw, "/$"):
-		return nil, errors.New("holds a $VARIABLE that was not expanded")
+	case variable.MatchString(raw):
+		return nil, errors.New("holds a $VARIABLE that was not expanded (for a dollar sign, write %24)")
 	case !ok:
-		return nil, errors.New("has no scheme: start it with http:// or https:// (inside a URL, write a comma as %2C)")
+		return nil, errors.New("has no scheme: start it with http:// or https:// (a comma inside a URL needs quotes around that, or %2C)")
 	case strings.Contains(scheme, "="):
 		return nil, errors.New("starts with NAME=: give the URL alone")
 	case !slices.Contains([]string{"http", "https", "ws", "wss"}, scheme):
@@ -95,6 +115,9 @@ func Parse(raw string) (*url.URL, error) {
 	if err != nil || strings.Contains(u.Fragment, "@") {
 		return nil, errors.New("has an invalid host or port (in a password, write # / ? as %23 %2F %3F)")
 	}
+	if strings.Contains(raw, "#") { // what follows would never be sent
+		return nil, errors.New("holds a #: write it as %23 if it is part of the URL, or put a space before a comment")
+	}
 	if u.Hostname() == "" {
 		return nil, errors.New("has no host")
 	}
@@ -102,7 +125,6 @@ func Parse(raw string) (*url.URL, error) {
 		return nil, errors.New("has a port outside 1 to 65535")
 	}
 	u.Host = strings.TrimSuffix(strings.ToLower(u.Host), ":"+defaultPort(u))
-	u.Fragment, u.RawFragment = "", ""
 	if u.Path == "" {
 		u.Path = "/"
 	}

@@ -4,6 +4,7 @@ package yamlconf
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mfridman/interpolate"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/rpcrotor/rpcrotor/internal/text"
@@ -26,8 +28,9 @@ type Lines map[string]int
 const maxNodes = 200_000
 
 // Decode fills the struct that out points to. A key is a field's name in
-// snake_case, in any letter case. ${NAME} in a value is taken from the environment.
-func Decode(data []byte, out any) (Lines, error) {
+// snake_case, in any letter case. Variables in a value are taken from the environment. The value
+// at a path for which skip is true is not read, and neither is a top-level key that starts with "x-".
+func Decode(data []byte, out any, skip func(path string, depth int) bool) (Lines, error) {
 	var doc, extra yaml.Node
 	stream := yaml.NewDecoder(bytes.NewReader(data))
 	switch err := stream.Decode(&doc); {
@@ -39,7 +42,7 @@ func Decode(data []byte, out any) (Lines, error) {
 	if err := stream.Decode(&extra); err == nil && extra.Content[0].Tag != "!!null" || err != nil && !errors.Is(err, io.EOF) {
 		return nil, errors.New("the file holds more than one YAML document")
 	}
-	d := decoder{lines: Lines{}}
+	d := decoder{lines: Lines{}, skip: skip}
 	return d.lines, d.fill(doc.Content[0], reflect.ValueOf(out).Elem(), "")
 }
 
@@ -63,6 +66,8 @@ func syntaxError(err error, data []byte) error {
 type decoder struct {
 	lines Lines
 	nodes int
+	depth int // the keys above the one that is being read
+	skip  func(path string, depth int) bool
 }
 
 func fail(n *yaml.Node, path, format string, args ...any) error {
@@ -73,7 +78,8 @@ func fail(n *yaml.Node, path, format string, args ...any) error {
 }
 
 func (d *decoder) fill(n *yaml.Node, v reflect.Value, path string) error {
-	if d.nodes++; d.nodes > maxNodes {
+	d.nodes++
+	if d.nodes > maxNodes {
 		return fail(n, "", "the file expands to over %d values", maxNodes)
 	}
 	if _, seen := d.lines[path]; !seen {
@@ -93,10 +99,7 @@ func (d *decoder) fill(n *yaml.Node, v reflect.Value, path string) error {
 	case v.Kind() == reflect.Struct || v.Kind() == reflect.Map:
 		return d.mapping(n, v, path, map[string]bool{})
 	case v.Kind() == reflect.Slice:
-		items := n.Content
-		if n.Kind != yaml.SequenceNode {
-			items = []*yaml.Node{n} // a list of one needs no dash
-		}
+		items := itemsOf(n)
 		v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
 		for i, item := range items {
 			if err := d.fill(item, v.Index(i), fmt.Sprintf("%s[%d]", path, i)); err != nil {
@@ -113,12 +116,15 @@ func (d *decoder) mapping(n *yaml.Node, v reflect.Value, path string, set map[st
 	if n.Kind != yaml.MappingNode {
 		return fail(n, path, "must be a block of \"key: value\" lines")
 	}
-	var merged *yaml.Node
+	var merged []*yaml.Node
 	own := map[string]bool{}
 	for i := 0; i < len(n.Content); i += 2 {
 		key, value := n.Content[i], n.Content[i+1]
-		if key.Tag == "!!merge" && value.Kind == yaml.AliasNode {
-			merged = value.Alias
+		if key.Tag == "!!merge" {
+			merged = append(merged, itemsOf(value)...)
+			continue
+		}
+		if path == "" && strings.HasPrefix(strings.ToLower(key.Value), "x-") { // a place for anchors, as in Docker Compose
 			continue
 		}
 		name, into, err := member(v, key.Value)
@@ -129,23 +135,41 @@ func (d *decoder) mapping(n *yaml.Node, v reflect.Value, path string, set map[st
 		if own[name] {
 			return fail(key, at, "is given twice")
 		}
-		if own[name] = true; set[name] {
+		own[name] = true
+		if set[name] {
 			continue
 		}
 		set[name], d.lines[at] = true, key.Line
+		if d.skip(at, d.depth+1) {
+			continue
+		}
+		d.depth++
 		if err := d.fill(value, into, at); err != nil {
 			return err
 		}
+		d.depth--
 		if v.Kind() == reflect.Map {
 			v.SetMapIndex(reflect.ValueOf(name), into)
 		}
 	}
-	if d.nodes += len(n.Content) + 1; merged != nil && d.nodes <= maxNodes {
-		return d.mapping(merged, v, path, set)
-	} else if merged != nil {
-		return fail(n, path, "merges itself")
+	d.nodes += len(n.Content) + 1
+	for _, other := range merged { // of which the first to have a key wins
+		if d.nodes > maxNodes {
+			return fail(n, path, "merges itself, or too much")
+		}
+		if err := d.mapping(cmp.Or(other.Alias, other), v, path, set); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// itemsOf lets a list of one go without its dash.
+func itemsOf(n *yaml.Node) []*yaml.Node {
+	if n.Kind == yaml.SequenceNode {
+		return n.Content
+	}
+	return []*yaml.Node{n}
 }
 
 var (
@@ -179,22 +203,25 @@ func member(v reflect.Value, key string) (string, reflect.Value, error) {
 	return "", v, fmt.Errorf("unknown key %q (the keys here are %s)", key, strings.Join(known, ", "))
 }
 
-var variable = regexp.MustCompile(`\$\{([A-Za-z_]\w*)\}|\$\{`)
+// environment takes a variable that is empty for one that is not set.
+var environment = interpolate.LookupFunc(func(name string) (string, bool) {
+	value := strings.TrimSpace(os.Getenv(name))
+	return value, value != ""
+})
 
 // expand runs after parsing, so that a variable's value cannot change the file's structure.
 func expand(value string) (string, error) {
-	var err error
-	value = variable.ReplaceAllStringFunc(value, func(ref string) string {
-		name := strings.Trim(ref, "${}")
-		found := strings.TrimSpace(os.Getenv(name))
-		if name == "" {
-			err = errors.New("has a ${ that is not of the form ${NAME}")
-		} else if found == "" {
-			err = fmt.Errorf("needs the environment variable %s, which is not set", name)
-		}
-		return found
-	})
-	return value, err
+	expanded, err := interpolate.Expand(value, environment, interpolate.WithNoUnset())
+	unset, isUnset := errors.AsType[*interpolate.UnsetVariableError](err)
+	switch {
+	case isUnset && (strings.Contains(value, "${"+unset.Name) || unset.Name == strings.ToUpper(unset.Name)):
+		return "", fmt.Errorf("needs the environment variable %s, which is not set", unset.Name)
+	case isUnset: // what follows the $ may be the rest of a password
+		return "", errors.New("has a $ before a name that is not in the environment; for a dollar sign, write $$")
+	case err != nil:
+		return "", errors.New("has a ${ that is not of the form ${NAME} or ${NAME:-default}")
+	}
+	return expanded, nil
 }
 
 func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path string) error {

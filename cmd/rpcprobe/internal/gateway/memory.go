@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/ethereum/go-ethereum/common/lru"
+
+	"github.com/rpcrotor/rpcrotor/internal/dialect"
 )
 
 const (
@@ -35,6 +37,12 @@ func newMemory() *memory {
 // guessKey bounds what is kept of a name that a caller chose.
 func guessKey(method string) string { return strings.Clone(method[:min(len(method), 64)]) }
 
+// small reports a method whose result is only a number or the like.
+func small(method string) bool {
+	m, _ := dialect.Ethereum.Method(method)
+	return m.Small()
+}
+
 // reserve waits for room, and returns how much it has taken. If ctx ends, it takes none.
 func (m *memory) reserve(ctx context.Context, method string) int {
 	key := guessKey(method)
@@ -42,7 +50,7 @@ func (m *memory) reserve(ctx context.Context, method string) int {
 	defer m.mu.Unlock()
 	for ctx.Err() == nil {
 		guess, known := m.guesses.Get(key)
-		if !known {
+		if !known && !small(method) {
 			guess = firstGuess
 		}
 		if guess <= smallReply || m.held == 0 || m.held+guess <= maxReplies {

@@ -44,7 +44,7 @@ func (c Chain) Network() string {
 
 // Request says where to look for URLs.
 type Request struct {
-	// Sources are URLs, list files, a YAML file, or "-". With none, RPC_URLS is read.
+	// Sources are URLs, files, or "-". A file is a list, a .env file, or a configuration in YAML or JSON. With none, RPC_URLS is read.
 	Sources []string
 	Stdin   io.Reader
 	Chain   string // picks one chain of a YAML file
@@ -57,10 +57,11 @@ var urlStart = regexp.MustCompile(`(?i)^\W*(https?|wss?)://`)
 // IsSource reports an argument that can only be a source of URLs.
 func IsSource(arg string) bool { return arg == "-" || urlStart.MatchString(arg) }
 
-// IsYAML reports an argument that names a YAML file.
-func IsYAML(arg string) bool {
-	ext := strings.ToLower(filepath.Ext(arg))
-	return (ext == ".yaml" || ext == ".yml") && !IsSource(arg)
+// IsFile reports an argument whose extension shows it to be a file of URLs.
+func IsFile(arg string) bool { return hasExtension(arg, ".yaml", ".yml", ".json", ".env") }
+
+func hasExtension(arg string, extensions ...string) bool {
+	return slices.Contains(extensions, strings.ToLower(filepath.Ext(arg))) && !IsSource(arg)
 }
 
 // Chains reads the sources. Its errors quote no URL.
@@ -100,16 +101,13 @@ func (r Request) Chains() ([]Chain, error) {
 func (r Request) configs() (map[string]ledgerconn.ChainConfig, error) {
 	var lists []string
 	for i, source := range r.Sources {
-		if IsYAML(source) {
-			if len(r.Sources) > 1 {
-				return nil, errors.New("a YAML file cannot be mixed with other URLs")
-			}
-			cfg, err := ledgerconn.LoadConfig(source)
-			return cfg.Chains, err
+		content, origin, err := r.read(source, i)
+		if err == nil && isConfig(source, content) {
+			return r.parseConfig(content, origin)
 		}
-		list, origin, err := r.read(source, i)
+		list := content
 		if err == nil {
-			_, err = endpoint.ParseList(list)
+			list, err = listIn(content)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", origin, err)
@@ -127,6 +125,17 @@ func (r Request) configs() (map[string]ledgerconn.ChainConfig, error) {
 	return map[string]ledgerconn.ChainConfig{"": {URLs: lists}}, nil
 }
 
+func (r Request) parseConfig(content, origin string) (map[string]ledgerconn.ChainConfig, error) {
+	if len(r.Sources) > 1 {
+		return nil, errors.New("a YAML file cannot be mixed with other URLs")
+	}
+	cfg, err := ledgerconn.ParseChain([]byte(content), r.Chain)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", origin, err)
+	}
+	return cfg.Chains, nil
+}
+
 // read returns a source's text, and a name for it that holds no key.
 func (r Request) read(source string, i int) (list, origin string, err error) {
 	origin = fmt.Sprint("argument ", i+1)
@@ -140,6 +149,8 @@ func (r Request) read(source string, i int) (list, origin string, err error) {
 		file, err := os.Open(source)
 		if errors.Is(err, os.ErrPermission) {
 			return "", origin, errors.New("the file may not be read")
+		} else if err != nil && IsFile(source) {
+			return "", origin, err
 		} else if err != nil {
 			return "", origin, errors.New("it is not a command, a file that exists, or a URL that starts with http(s):// or ws(s)://")
 		}

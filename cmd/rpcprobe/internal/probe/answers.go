@@ -16,7 +16,8 @@ import (
 
 // ask reports whether a call gave a result.
 func (d diver) ask(ctx context.Context, result any, method string, args ...any) bool {
-	return d.try(ctx, func(ctx context.Context, c *provider.RPC) error { return c.CallContext(ctx, result, method, args...) }) == rotation.OK
+	class, _ := d.try(ctx, func(ctx context.Context, c *provider.RPC) error { return c.CallContext(ctx, result, method, args...) })
+	return class == rotation.OK
 }
 
 // loadBalanced looks for what only several nodes would do. Nodes that are alike and in step cannot be told apart.

@@ -3,6 +3,7 @@ package probe
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/ethereum/go-ethereum/rpc"
 	"github.com/gorilla/websocket"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -89,40 +91,70 @@ type diver struct {
 	timeout time.Duration
 }
 
-// try returns the class of a request's failure. It waits out one throttle, which says nothing of the request.
-func (d diver) try(ctx context.Context, request func(context.Context, *provider.RPC) error) (class provider.Class) {
-	for range 2 {
-		attempt, cancel := context.WithTimeout(ctx, d.timeout)
-		_, err := d.do(attempt, request)
-		cancel()
-		class = provider.ClassOf(err)
-		if class != rotation.RateLimit {
-			break
-		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
+// request is one question to the endpoint.
+type request func(context.Context, *provider.RPC) error
+
+// once returns the class of a request's failure. It waits after a throttle, which says nothing of the request.
+func (d diver) once(ctx context.Context, r request) provider.Class {
+	attempt, cancel := context.WithTimeout(ctx, d.timeout)
+	defer cancel()
+	_, err := d.do(attempt, r)
+	class := provider.ClassOf(err)
+	if class == rotation.RateLimit {
+		background.Sleep(ctx, time.Second)
 	}
 	return class
 }
 
-// inconclusive reports a failure that does not depend on what was asked.
-func inconclusive(class provider.Class) bool {
+// try returns the class that a request gets, and whether that depends on the request and not on chance.
+//
+// A failure counts only if it comes each time. One that names no cause must
+// come more often, and beside a plain request that succeeds.
+func (d diver) try(ctx context.Context, r request) (class provider.Class, conclusive bool) {
+	const namedTries, unnamedTries = 2, 4
+	plain := func(ctx context.Context, c *provider.RPC) error {
+		return c.CallContext(ctx, nil, d.dialect.Identity.Method)
+	}
+	named, plainWorks := 0, false
+	for tries := 1; tries <= unnamedTries; tries++ {
+		class = d.once(ctx, r)
+		switch {
+		case class == rotation.OK:
+			return class, true
+		case namesCause(class):
+			named++
+			if named == namedTries {
+				return class, true
+			}
+		case tries == namedTries && (neverAboutRequest(class) || class == rotation.Timeout): // which are slow to repeat
+			return class, class == rotation.Timeout && plainWorks
+		case tries < unnamedTries-1: // and the last two come in a row, so that no fixed rhythm of failures hits all
+			plainWorks = d.once(ctx, plain) == rotation.OK || plainWorks
+		}
+	}
+	return class, plainWorks && !neverAboutRequest(class)
+}
+
+// namesCause reports a failure that says what is wrong with the request.
+func namesCause(class provider.Class) bool {
+	return slices.Contains([]provider.Class{rotation.TooLarge, rotation.Pruned, rotation.Unsupported, rotation.Auth, rotation.Answer, rotation.Missing}, class)
+}
+
+func neverAboutRequest(class provider.Class) bool {
 	return class == rotation.RateLimit || class == rotation.Quota || class == rotation.Connection || class == rotation.Canceled
 }
 
 // search climbs the ladder until a size is refused, and then narrows that down, unless it is over fine.
-func (d diver) search(ctx context.Context, ladder []uint64, top, fine uint64, request func(context.Context, *provider.RPC, uint64) error) *Limit {
+func (d diver) search(ctx context.Context, ladder []uint64, top, fine uint64, ask func(context.Context, *provider.RPC, uint64) error) *Limit {
 	var works, fails uint64
 	try := func(size uint64) bool {
-		class := d.try(ctx, func(ctx context.Context, c *provider.RPC) error { return request(ctx, c, size) })
+		class, conclusive := d.try(ctx, func(ctx context.Context, c *provider.RPC) error { return ask(ctx, c, size) })
 		if class == rotation.OK {
 			works = size
-		} else if !inconclusive(class) {
+		} else if conclusive {
 			fails = size
 		}
-		return !inconclusive(class)
+		return conclusive
 	}
 	for _, size := range ladder {
 		size = min(size, top)
@@ -155,11 +187,15 @@ func (d diver) batch(ctx context.Context) *Limit {
 		for i := range batch {
 			batch[i].Method = d.dialect.Identity.Method
 		}
-		err := c.BatchCallContext(ctx, batch)
-		for i := 0; err == nil && i < len(batch); i++ {
-			err = batch[i].Error
+		if err := c.BatchCallContext(ctx, batch); err != nil {
+			return err
 		}
-		return err
+		// A limit fails the last calls. Others may fail by chance.
+		last := batch[size-1].Error
+		if last != nil && !namesCause(provider.ClassOf(last)) && size > 1 && batch[size-2].Error == nil {
+			return nil
+		}
+		return last
 	})
 }
 
@@ -173,16 +209,26 @@ func (d diver) logRange(ctx context.Context, head uint64) *Limit {
 
 // method asks about a transaction that does not exist: any answer but a refusal shows that the method does.
 func (d diver) method(ctx context.Context, name string) *bool {
-	class := d.try(ctx, func(ctx context.Context, c *provider.RPC) error {
+	class, conclusive := d.try(ctx, func(ctx context.Context, c *provider.RPC) error {
 		return c.CallContext(ctx, nil, name, common.Hash{1})
 	})
-	if inconclusive(class) || class == rotation.Timeout || class == rotation.Reset {
+	if !conclusive || class == rotation.Timeout || class == rotation.Reset {
 		return nil
 	}
 	return new(class != rotation.Unsupported && class != rotation.Auth && class != rotation.Pruned)
 }
 
+// webSocket tries twice, as one handshake may fail by chance.
 func (d diver) webSocket(ctx context.Context) bool {
+	for range 2 {
+		if d.handshake(ctx) {
+			return true
+		}
+	}
+	return false
+}
+
+func (d diver) handshake(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, d.timeout)
 	defer cancel()
 	u, _ := endpoint.Parse(d.spec.URL)
