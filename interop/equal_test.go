@@ -4,6 +4,7 @@ package interop
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,13 +46,14 @@ func startWatcher(ctx context.Context, t *testing.T, command []string, name stri
 
 func TestClientsCannotTellTheGatewayFromANode(t *testing.T) {
 	for library, command := range map[string][]string{
-		"viem": {"node", "watcher.js", "viem"}, "ethers": {"node", "watcher.js", "ethers"}, "web3.py": {".venv/bin/python", "watcher.py"},
+		"viem": {"node", "watcher.js", "viem"}, "ethers": {"node", "watcher.js", "ethers"}, "web3.py": {cmp.Or(os.Getenv("WEB3_PYTHON"), "python3"), "watcher.py"},
 	} {
 		t.Run(library, func(t *testing.T) {
-			for _, needed := range []string{"node_modules", ".venv"} {
-				if _, err := os.Stat(needed); err != nil {
-					t.Skip("install ", needed, " as .ci/run does first")
-				}
+			if _, err := os.Stat("node_modules"); err != nil {
+				t.Skip("run npm install in this folder first")
+			}
+			if library == "web3.py" && exec.Command(command[0], "-c", "import web3").Run() != nil {
+				t.Skip("set WEB3_PYTHON to a Python that has web3.py")
 			}
 			compareWithANode(t, command)
 		})

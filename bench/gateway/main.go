@@ -1,10 +1,9 @@
-// Command gateway measures what rpcprobe serve adds to a call, and its memory
-// under 1,000 connections. It builds rpcprobe, so run it inside the module.
+// Command gateway measures what rpcprobe serve adds to a call, its memory under 1,000
+// connections, and what 1,000 subscribers cost. It builds rpcprobe, so run it inside the module.
 package main
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -62,19 +61,11 @@ func run() error {
 	}
 	upstream := httptest.NewServer(fakenode.New())
 	defer upstream.Close()
-	ctx, stop := context.WithCancel(context.Background())
-	defer stop()
-	serve := exec.CommandContext(ctx, program, "serve", "--listen", "127.0.0.1:0", upstream.URL+"/a", upstream.URL+"/b", upstream.URL+"/c")
-	out, _ := serve.StdoutPipe()
-	if err := serve.Start(); err != nil {
+	url, stop, err := serve(program, upstream.URL+"/a", upstream.URL+"/b", upstream.URL+"/c")
+	if err != nil {
 		return err
 	}
-	defer func() { stop(); _ = serve.Wait() }()
-	line, _ := bufio.NewReader(out).ReadString('\n')
-	_, url, ok := strings.Cut(strings.TrimSpace(line), " at ")
-	if !ok {
-		return errors.New("it did not start")
-	}
+	defer stop()
 
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: connections}}
 	var took [2][]time.Duration
@@ -110,7 +101,7 @@ func run() error {
 	if through-direct >= time.Millisecond {
 		return errors.New("the target of 1 ms was missed")
 	}
-	return nil
+	return compareSubscribers(program)
 }
 
 func metric(client *http.Client, url, name string) (value float64) {
@@ -123,4 +114,24 @@ func metric(client *http.Client, url, name string) (value float64) {
 		_, _ = fmt.Sscanf(lines.Text(), name+" %g", &value)
 	}
 	return value
+}
+
+// serve starts a gateway, and returns its URL.
+func serve(program string, upstreams ...string) (url string, stop func(), err error) {
+	cmd := exec.Command(program, append([]string{"serve", "--listen", "127.0.0.1:0"}, upstreams...)...)
+	out, _ := cmd.StdoutPipe()
+	if err := cmd.Start(); err != nil {
+		return "", nil, err
+	}
+	stop = func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	}
+	line, _ := bufio.NewReader(out).ReadString('\n')
+	_, url, ok := strings.Cut(strings.TrimSpace(line), " at ")
+	if !ok {
+		stop()
+		return "", nil, errors.New("it did not start")
+	}
+	return url, stop, nil
 }

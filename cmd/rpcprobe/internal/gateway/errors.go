@@ -69,7 +69,7 @@ func errorReply(id []byte, err error) []byte {
 		} else if write.Outcome != provider.Rejected || !fromNode {
 			said.Message = err.Error()
 		}
-	case fromNode && !gaveUp:
+	case fromNode && (!gaveUp || d.Class == rotation.Behind): // that no node has the block is their answer too
 		return failure(id, said.Code, said.Message, said.Data)
 	default:
 		said.Message = err.Error()
