@@ -129,7 +129,7 @@ func compareWithANode(t *testing.T, command []string) {
 	store(4)
 	nodes.Endpoints[1].Set(providertest.Down())
 	store(5)
-	expect.Says(t, errors.New(ask("report\n")[0]), "[1,3,false]", "[2,4,false]", "[2,6,false]", "[5,9,false]", "-32602")
+	expect.Says(t, errors.New(strings.ReplaceAll(ask("report\n")[0], " ", "")), "[1,3,false]", "[2,4,false]", "[2,6,false]", "[5,9,false]", "-32602")
 	nodes.MineEvery(300 * time.Millisecond)
 	t.Log(ask("pay\n")[0])
 }
