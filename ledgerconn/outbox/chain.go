@@ -1,7 +1,6 @@
 package outbox
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -47,33 +46,30 @@ func newChain(name string, c *ledgerconn.Chain, s store.Store, sendsPerSecond fl
 	return made
 }
 
-// withRecord runs f with the journal of the chain as a whole, which is that of the zero address.
-func (c *chain) withRecord(ctx context.Context, f func(store.Lease) error) error {
-	c.pausing.Lock()
-	defer c.pausing.Unlock()
-	lease, err := c.store.Lease(ctx, store.Account{Chain: c.name})
-	if err != nil {
-		return err
-	}
-	return cmp.Or(f(lease), lease.Release(ctx))
-}
+func (c *chain) pauseMark() string { return "paused " + c.name }
 
 func (c *chain) loadPaused(ctx context.Context) error {
-	return c.withRecord(ctx, func(lease store.Lease) error {
-		record, _, err := lease.Load(ctx)
-		c.paused.Store(record.Paused)
-		return err
-	})
+	c.pausing.Lock()
+	defer c.pausing.Unlock()
+	mark, err := c.store.Mark(ctx, c.pauseMark(), 0)
+	if err == nil {
+		c.paused.Store(mark != 0)
+	}
+	return err
 }
 
 func (c *chain) setPaused(ctx context.Context, paused bool) error {
-	return c.withRecord(ctx, func(lease store.Lease) error {
-		err := lease.Save(ctx, txmgr.Record{Paused: paused}, nil)
-		if err == nil || paused { // a pause that cannot be saved still holds until Close
-			c.paused.Store(paused)
-		}
-		return err
-	})
+	c.pausing.Lock()
+	defer c.pausing.Unlock()
+	var mark uint64
+	if paused {
+		mark = 1
+	}
+	err := c.store.SetMark(ctx, c.pauseMark(), mark)
+	if err == nil || paused { // a pause that cannot be saved still holds in this process
+		c.paused.Store(paused)
+	}
+	return err
 }
 
 // ready fails while the chain is out of reach. It also keeps what was meant
@@ -91,7 +87,7 @@ func (c *chain) ready(ctx context.Context) error {
 		return fmt.Errorf("no endpoint has said which chain it serves: %s", txmgr.Brief(err))
 	}
 	if c.savedID.Load() == 0 {
-		saved, err := c.store.BindChain(ctx, c.name, id.Uint64())
+		saved, err := c.store.Mark(ctx, store.ChainMark(c.name), id.Uint64())
 		if err != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,43 +9,37 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
 // Resend lets the saved bytes of an entry that is in doubt or pending go out
 // once more, whatever the policy. They go to another endpoint if there is one.
-func (o *Outbox) Resend(key string) error {
-	return o.command(key, func(ctx context.Context, q *txmgr.Queue) error { return q.Resend(ctx, key) })
-}
+func (o *Outbox) Resend(key string) error { return o.Do(ActionResend, key) }
 
 // Cancel gives up on an entry. One that is queued ends as Rejected. One that has
 // been sent is raced by an empty transaction with its nonce, and ends as Replaced
 // if that wins: Wait tells.
-func (o *Outbox) Cancel(key string) error {
-	return o.command(key, func(ctx context.Context, q *txmgr.Queue) error { return q.Cancel(ctx, key) })
-}
+func (o *Outbox) Cancel(key string) error { return o.Do(ActionCancel, key) }
 
 // Retry queues again an entry that provably was not paid: one that is Final, and
 // Rejected, Replaced, Expired or Reverted. It goes ahead of later entries, and has
 // no Expiry or Deadline. Retry does nothing to a queued entry, and refuses any that may have been paid.
-func (o *Outbox) Retry(key string) error {
-	return o.command(key, func(ctx context.Context, q *txmgr.Queue) error { return q.Retry(ctx, key) })
-}
+func (o *Outbox) Retry(key string) error { return o.Do(ActionRetry, key) }
 
 // Resolve takes your word on whether an entry was paid, where the outbox cannot tell:
 // for one that is Held, and for one that ended unpaid under file format 1. Check the chain first.
 //
 // If it was paid, it ends as Mined. If not, a queued entry is sent in its turn, and any other can be retried.
 func (o *Outbox) Resolve(key string, paid bool) error {
-	return o.command(key, func(ctx context.Context, q *txmgr.Queue) error { return q.Resolve(ctx, key, paid) })
+	if paid {
+		return o.Do(ActionResolvePaid, key)
+	}
+	return o.Do(ActionResolveUnpaid, key)
 }
 
 // SpeedUp replaces the transaction of an entry that is in doubt or pending, and those ahead of it, whatever the
 // Raise policy. The new ones are priced as Urgent, at least a quarter higher, and at most at the chain's MaxFee.
 // It returns once that is decided. If it then cannot be done, the entry's Reason says why.
-func (o *Outbox) SpeedUp(key string) error {
-	return o.command(key, func(ctx context.Context, q *txmgr.Queue) error { return q.SpeedUp(ctx, key) })
-}
+func (o *Outbox) SpeedUp(key string) error { return o.Do(ActionSpeedUp, key) }
 
 // Pause keeps the queued entries of the accounts on a chain from being sent, until Resume, and across restarts. Without accounts
 // it applies to the whole chain, and so to accounts that are added later. Entries that have been sent are seen to their end, and Submit still works.
@@ -62,11 +55,11 @@ func (o *Outbox) Resume(chain string, accounts ...common.Address) error {
 func (o *Outbox) setPaused(chain string, accounts []common.Address, paused bool) error {
 	ctx, c := context.Background(), o.chains[chain]
 	if c == nil {
-		return fmt.Errorf("outbox: the Conn has no chain %.40q", chain)
+		return fmt.Errorf("outbox: %w", unknownChain(chain))
 	}
 	for _, account := range accounts {
 		if _, known := o.signers[account]; !known {
-			return fmt.Errorf("outbox: %s is not among the Config's Accounts", account)
+			return fmt.Errorf("outbox: %w", unknownAccount(account))
 		}
 	}
 	if len(accounts) == 0 {
@@ -77,34 +70,14 @@ func (o *Outbox) setPaused(chain string, accounts []common.Address, paused bool)
 			accounts = slices.Collect(maps.Keys(o.signers))
 		}
 	}
+	action := actionResume
+	if paused {
+		action = actionPause
+	}
 	for _, account := range accounts {
-		err := o.withQueue(ctx, store.Account{Chain: chain, From: account}, func(q *txmgr.Queue) error { return q.SetPaused(ctx, paused) })
-		if err != nil {
+		if err := o.command(ctx, store.Account{Chain: chain, From: account}, action, ""); err != nil {
 			return fmt.Errorf("outbox: account %s: %w", account, err)
 		}
 	}
 	return nil
-}
-
-// maxChases bounds the times that a command follows an entry which moves to another account of its pool.
-const maxChases = 4
-
-// command runs f with the queue of the entry's account.
-func (o *Outbox) command(key string, f func(context.Context, *txmgr.Queue) error) error {
-	ctx := context.Background()
-	for chases := 0; ; chases++ {
-		e, err := o.store.Get(ctx, key)
-		if err == nil && o.chains[e.Chain] == nil {
-			err = fmt.Errorf("the Conn has no chain %q", e.Chain)
-		}
-		if err == nil {
-			err = o.withQueue(ctx, e.Account, func(q *txmgr.Queue) error { return f(ctx, q) })
-		}
-		moved := e.Pool != "" && (errors.Is(err, ErrUnknownKey) || errors.Is(err, txmgr.ErrConflict))
-		if err == nil {
-			return nil
-		} else if !moved || chases == maxChases {
-			return o.explain(key, err)
-		}
-	}
 }

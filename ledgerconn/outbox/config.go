@@ -20,7 +20,9 @@ type Config struct {
 	// Accounts are those that intents can be from.
 	Accounts []ledgerconn.Account
 	// Pools gives names to groups of those accounts, any of which may pay an intent that names the group.
-	Pools  map[string][]common.Address
+	Pools map[string][]common.Address
+	// Limits bounds what may be submitted for some of those accounts.
+	Limits map[common.Address]Limits
 	Resend ResendPolicy
 	Raise  RaisePolicy
 
@@ -77,11 +79,21 @@ func (c Config) withDefaults() (Config, error) {
 			return c, fmt.Errorf("the pool %.40q needs a printable name, and an account or more", name)
 		}
 		for i, member := range members {
-			if !slices.ContainsFunc(c.Accounts, func(a ledgerconn.Account) bool { return a.Address == member }) || slices.Index(members, member) < i {
+			if !c.hasAccount(member) || slices.Index(members, member) < i {
 				return c, fmt.Errorf("the pool %q names %s twice, or that is not among the Accounts", name, member)
 			}
 		}
 	}
 	c.Keep, c.MaxQueued = cmp.Or(c.Keep, 30*24*time.Hour), cmp.Or(c.MaxQueued, 1_000_000)
-	return c, nil
+	return c, c.checkLimits()
+}
+
+// Check reports the first mistake that Open would find in the Config.
+func (c Config) Check() error {
+	_, err := c.withDefaults()
+	return err
+}
+
+func (c Config) hasAccount(address common.Address) bool {
+	return slices.ContainsFunc(c.Accounts, func(a ledgerconn.Account) bool { return a.Address == address })
 }

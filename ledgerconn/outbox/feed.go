@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"math/big"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 )
 
@@ -41,36 +43,62 @@ const feedPage = 256
 // after the change with that cursor or, with 0, at the oldest that is kept.
 //
 // Changes are on disk with their entries, so none is missed across a restart: save the Cursor of each that you have dealt
-// with, and pass it the next time. The feed ends with an error: that of ctx, [ErrClosed], [ErrCursor], or one of the file.
+// with, and pass it the next time. The feed ends with an error: that of ctx, [ErrClosed], [ErrCursor], or one of the file. It waits out a database that is down.
 func (o *Outbox) Feed(ctx context.Context, after uint64) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
-		changed, stop := o.subscribe(anyKey)
-		defer stop()
 		for cursor := after; ; {
-			page, err := o.store.Changes(ctx, cursor, feedPage)
-			if o.stopping.Err() != nil {
-				err = ErrClosed
+			page, err := o.Changes(ctx, cursor)
+			if errors.Is(err, ErrUnavailable) && background.Sleep(ctx, reportEvery) {
+				continue
+			}
+			if ctx.Err() != nil {
+				err = fmt.Errorf("outbox: %w", ctx.Err())
 			}
 			if err != nil {
-				yield(Change{}, fmt.Errorf("outbox: %w", err))
+				yield(Change{}, err)
 				return
 			}
 			for _, c := range page {
-				if !yield(changeOf(c), nil) {
+				if !yield(c, nil) {
 					return
 				}
 				cursor = c.Cursor
 			}
-			if len(page) < feedPage {
-				select {
-				case <-changed:
-				case <-ctx.Done():
-				case <-o.stopping.Done():
-				}
-			}
 		}
 	}
 }
+
+// Changes is Feed for one page at a time. If nothing has changed after the
+// cursor, it waits until something has, or returns an empty page once ctx has ended.
+func (o *Outbox) Changes(ctx context.Context, after uint64) ([]Change, error) {
+	changed, stop := o.subscribe(anyKey)
+	defer stop()
+	for {
+		saved, err := o.store.Changes(o.stopping, after, feedPage)
+		if o.stopping.Err() != nil {
+			err = ErrClosed
+		}
+		if err != nil {
+			return nil, fmt.Errorf("outbox: %w", err)
+		}
+		var page []Change
+		for _, c := range saved {
+			page = append(page, changeOf(c))
+		}
+		if len(page) > 0 {
+			return page, nil
+		}
+		select {
+		case <-changed:
+		case <-o.stopping.Done():
+		case <-ctx.Done():
+			return nil, nil
+		}
+	}
+}
+
+// Cursor returns that of the newest change, after which a feed has only what is yet to happen.
+func (o *Outbox) Cursor() (uint64, error) { return o.store.LastCursor(context.Background()) }
 
 func changeOf(saved store.Change) Change {
 	c := Change{

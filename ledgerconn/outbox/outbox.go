@@ -2,32 +2,17 @@ package outbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store/boltstore"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
-// The errors that a caller can act on. Test for them with errors.Is.
-var (
-	ErrLocked     = boltfile.ErrLocked
-	ErrDamaged    = boltfile.ErrDamaged
-	ErrVersion    = boltfile.ErrVersion
-	ErrDiskFull   = boltfile.ErrDiskFull
-	ErrFull       = store.ErrFull
-	ErrUnknownKey = store.ErrUnknownKey
-	ErrCursor     = store.ErrCursor
-	ErrClosed     = errors.New("the outbox is closed")
-)
-
-// Outbox is an open file, and the work of sending what is in it. It is safe for concurrent use.
+// Outbox is an open file or database, and the work of sending what is in it. It is safe for concurrent use.
 //
 // If every endpoint is down for an hour, it goes on taking entries, and expires
 // those whose time passes. Its log and Status say since when, why, and how many
@@ -39,6 +24,8 @@ type Outbox struct {
 	chains  map[string]*chain
 	// inherited is the sequence of the last entry that the file had when it was opened.
 	inherited uint64
+	// replica is nil unless other processes share the store. It then decides which accounts have a sender here.
+	replica *replica
 
 	stopping, aborted context.Context // the first ends when Close begins, the second when it runs out of time
 	stop, abort       context.CancelFunc
@@ -55,16 +42,29 @@ type Outbox struct {
 // it before the Conn sends anything else: only then are the saved nonces taken.
 // Close the Outbox before the Conn.
 func Open(path string, conn *ledgerconn.Conn, cfg Config) (*Outbox, error) {
-	cfg, err := cfg.withDefaults()
-	if err != nil {
+	if err := cfg.Check(); err != nil { // before a file is made
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	file, err := boltstore.Open(path, false)
+	file, err := openFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("outbox %s: %w", path, err)
 	}
+	o, err := OpenOn(file, conn, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("outbox %s: %w", path, err)
+	}
+	return o, nil
+}
+
+// OpenOn is Open for any store, which it closes on an error. It is for package postgres.
+func OpenOn(s store.Store, conn *ledgerconn.Conn, cfg Config) (*Outbox, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		_ = s.Close()
+		return nil, err
+	}
 	o := &Outbox{
-		cfg: cfg, store: file, signers: map[common.Address]ledgerconn.Account{}, chains: map[string]*chain{},
+		cfg: cfg, store: s, signers: map[common.Address]ledgerconn.Account{}, chains: map[string]*chain{},
 		senders: map[store.Account]*sender{}, waiters: map[string][]chan struct{}{},
 	}
 	for _, a := range cfg.Accounts {
@@ -72,13 +72,19 @@ func Open(path string, conn *ledgerconn.Conn, cfg Config) (*Outbox, error) {
 	}
 	for _, name := range conn.Chains() {
 		c, _ := conn.Chain(name)
-		o.chains[name] = newChain(name, c, file, cfg.Rate)
+		o.chains[name] = newChain(name, c, s, cfg.Rate)
 	}
 	o.aborted, o.abort = context.WithCancel(context.Background())
 	o.stopping, o.stop = context.WithCancel(o.aborted)
-	if err := o.resume(o.stopping); err != nil {
+	if shared, isShared := s.(store.Shared); isShared {
+		o.replica = newReplica(o, shared)
+		err = o.replica.start(o.stopping)
+	} else {
+		err = o.resume(o.stopping)
+	}
+	if err != nil {
 		_ = o.Close(context.Background())
-		return nil, fmt.Errorf("outbox %s: %w", path, err)
+		return nil, err
 	}
 	o.running.Go(o.keepHouse)
 	return o, nil
@@ -148,11 +154,4 @@ func (o *Outbox) Get(key string) (Entry, error) {
 		return Entry{}, o.explain(key, err)
 	}
 	return entryOf(saved), nil
-}
-
-func (o *Outbox) explain(key string, err error) error {
-	if o.stopping.Err() != nil {
-		err = ErrClosed
-	}
-	return fmt.Errorf("outbox: key %.80q: %w", key, err)
 }

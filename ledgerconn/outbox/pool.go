@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -98,10 +97,7 @@ func (o *Outbox) rebalance(ctx context.Context) {
 	if len(o.cfg.Pools) == 0 {
 		return
 	}
-	o.sendersMu.Lock()
-	senders := slices.Collect(maps.Values(o.senders))
-	o.sendersMu.Unlock()
-	senders = slices.DeleteFunc(senders, func(s *sender) bool { return s.chain.paused.Load() || !s.queue.Stalled() })
+	senders := slices.DeleteFunc(o.localSenders(), func(s *sender) bool { return s.chain.paused.Load() || !s.queue.Stalled() })
 	for name, c := range o.chains {
 		stalled := map[common.Address]bool{}
 		for _, s := range senders {
@@ -114,7 +110,7 @@ func (o *Outbox) rebalance(ctx context.Context) {
 	for _, s := range senders {
 		receivers, _ := s.queue.HandOver(ctx, s.chooseAnother) // what fails is tried again the next time
 		for _, to := range receivers {
-			_ = o.withQueue(ctx, store.Account{Chain: s.id.Chain, From: to}, func(*txmgr.Queue) error { return nil })
+			o.wakeSender(ctx, store.Account{Chain: s.id.Chain, From: to})
 		}
 	}
 }
@@ -154,7 +150,7 @@ func (s *sender) siblings(ctx context.Context, pool string) ([]*txmgr.Queue, err
 		if member == s.id.From {
 			continue
 		}
-		// The sender of an account that has a signer stays until Close.
+		// The accounts of a pool are given to one replica, and a sender that has a signer is not dropped.
 		sibling, err := s.box.useSender(ctx, store.Account{Chain: s.id.Chain, From: member})
 		if err != nil {
 			return nil, err

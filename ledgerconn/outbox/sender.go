@@ -2,6 +2,9 @@ package outbox
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"sync"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
@@ -18,6 +21,10 @@ type sender struct {
 	queue   *txmgr.Queue
 	// guest is set if the account has no signer. Such a sender is dropped when it has no work.
 	guest bool
+
+	stopping  context.Context // ends when the outbox closes, or the account passes to another replica
+	stop      context.CancelFunc
+	goroutine sync.WaitGroup
 
 	// Guarded by Outbox.sendersMu.
 	users   int  // calls of withQueue under way
@@ -43,6 +50,9 @@ func (o *Outbox) useSender(ctx context.Context, id store.Account) (*sender, erro
 		return nil, ErrClosed
 	}
 	s := o.senders[id]
+	if s == nil && o.replica != nil {
+		return nil, store.ErrLeased
+	}
 	if s == nil {
 		var err error
 		s, err = o.newSender(ctx, id)
@@ -70,17 +80,45 @@ func (o *Outbox) newSender(ctx context.Context, id store.Account) (*sender, erro
 		Raise:  func(p txmgr.Payment) bool { return o.cfg.Raise(asEntry(p)) },
 		Ready:  c.ready, Pace: c.pace.Wait, MaxBatch: c.maxBatch, Siblings: s.siblings, TriedByAll: s.triedByAll, Paused: c.paused.Load, Abort: o.aborted,
 	}
+	if o.replica != nil {
+		cfg.Confirm = s.confirm
+		// The database may have been restored at any time before this lease.
+		cfg.Inherited, err = o.store.LastSequence(ctx)
+	}
 	if s.guest {
 		cfg.Rounds = c.guests
 	} else {
 		cfg.Signer = s.account.Signer(txmgr.UserAccount(signer))
 	}
-	s.queue, err = s.account.Attach(ctx, cfg)
+	if err == nil {
+		s.queue, err = s.account.Attach(ctx, cfg)
+	}
 	if err != nil {
-		_ = lease.Release(ctx)
+		_ = lease.Release(context.WithoutCancel(ctx))
 		return nil, err
 	}
+	s.stopping, s.stop = context.WithCancel(o.stopping)
 	return s, nil
+}
+
+// confirm keeps a replica from signing after it has lost the account, or after another has paused the chain.
+func (s *sender) confirm(ctx context.Context) error {
+	if err := s.lease.Confirm(ctx); err != nil {
+		return err
+	}
+	return s.chain.loadPaused(ctx)
+}
+
+// wakeSender lets an account's sender see what has changed, if this process is its sender.
+func (o *Outbox) wakeSender(ctx context.Context, id store.Account) {
+	_ = o.withQueue(ctx, id, func(*txmgr.Queue) error { return nil })
+}
+
+// localSenders returns the senders that this process has, in the order of their accounts.
+func (o *Outbox) localSenders() []*sender {
+	o.sendersMu.Lock()
+	defer o.sendersMu.Unlock()
+	return slices.SortedFunc(maps.Values(o.senders), func(a, b *sender) int { return a.id.Compare(b.id) })
 }
 
 // release ends a use of a sender that is no guest, and to which nothing has been added.
@@ -98,15 +136,17 @@ func (s *sender) wake() {
 	s.users--
 	s.hasNews = true
 	s.queue.Wake()
-	if !s.running && o.stopping.Err() == nil {
+	if !s.running && s.stopping.Err() == nil {
 		s.running = true
+		s.goroutine.Add(1)
 		o.running.Go(s.run)
 	}
 }
 
 func (s *sender) run() {
+	defer s.goroutine.Done()
 	for s.takeNews() {
-		s.queue.Run(s.box.stopping)
+		s.queue.Run(s.stopping)
 	}
 }
 
@@ -115,10 +155,10 @@ func (s *sender) takeNews() bool {
 	o := s.box
 	o.sendersMu.Lock()
 	defer o.sendersMu.Unlock()
-	stopping := o.stopping.Err() != nil
+	stopping := s.stopping.Err() != nil
 	s.running = !stopping && s.hasNews
 	s.hasNews = false
-	if !s.running && !stopping && s.guest && s.users == 0 {
+	if !s.running && !stopping && s.guest && s.users == 0 && o.replica == nil {
 		delete(o.senders, s.id)
 		s.detach()
 	}
@@ -127,6 +167,7 @@ func (s *sender) takeNews() bool {
 
 // detach gives up the account.
 func (s *sender) detach() {
+	s.stop()
 	s.queue.Detach()
 	_ = s.lease.Release(context.Background()) // a lease that cannot be released runs out
 	s.chain.manager.Disown(s.account)

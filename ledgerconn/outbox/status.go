@@ -2,8 +2,8 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 
@@ -11,7 +11,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store/boltstore"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
@@ -36,11 +35,7 @@ type Status struct {
 
 // Status returns a snapshot of each chain. It sends nothing.
 func (o *Outbox) Status() []Status {
-	o.sendersMu.Lock()
-	senders := slices.Collect(maps.Values(o.senders))
-	o.sendersMu.Unlock()
-	slices.SortFunc(senders, func(a, b *sender) int { return a.id.From.Cmp(b.id.From) })
-
+	accounts := o.activeAccounts()
 	var all []Status
 	for _, name := range slices.Sorted(maps.Keys(o.chains)) {
 		counts, err := o.store.Counts(context.Background(), name)
@@ -48,15 +43,13 @@ func (o *Outbox) Status() []Status {
 			Chain: name, Outage: o.chains[name].provider.Status().Outage, Problem: err, Stalled: map[common.Address]error{},
 			Queued: counts.Queued, Held: counts.Held, InFlight: counts.InFlight, Paused: o.chains[name].paused.Load(),
 		}
-		for _, sender := range senders {
-			if sender.id.Chain != name {
+		for _, a := range accounts {
+			if a.Chain != name || a.Problem == nil {
 				continue
 			}
-			if problem := sender.queue.Problem(); problem != nil {
-				s.Stalled[sender.id.From] = problem
-				if s.Problem == nil {
-					s.Problem = fmt.Errorf("account %s: %w", sender.id.From, problem)
-				}
+			s.Stalled[a.Address] = a.Problem
+			if s.Problem == nil {
+				s.Problem = fmt.Errorf("account %s: %w", a.Address, a.Problem)
 			}
 		}
 		if s.Problem == nil && s.Held > 0 {
@@ -93,6 +86,9 @@ func (l *problemLog) update(chains []Status) {
 		}
 		l.offline[s.Chain] = s.Outage != nil
 		for from, problem := range s.Stalled {
+			if errors.Is(problem, errNoSender) { // as at every handover, which has its own lines
+				continue
+			}
 			id, words := store.Account{Chain: s.Chain, From: from}, txmgr.Brief(problem)
 			problems[id] = words
 			if s.Outage == nil && words != l.problems[id] {
@@ -101,35 +97,4 @@ func (l *problemLog) update(chains []Status) {
 		}
 	}
 	l.problems = problems
-}
-
-// Entries yields every entry: those in flight, then the queued, then those that have ended.
-// One that changes its state meanwhile can be left out, or come twice.
-func (o *Outbox) Entries() iter.Seq2[Entry, error] { return list(o.store) }
-
-// Read is Entries for a file that no Outbox has open. It changes nothing.
-func Read(path string) iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
-		s, err := boltstore.Open(path, true)
-		if err != nil {
-			yield(Entry{}, fmt.Errorf("outbox %s: %w", path, err))
-			return
-		}
-		defer s.Close()
-		list(s)(yield)
-	}
-}
-
-func list(s store.Store) iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
-		for saved, err := range s.All(context.Background()) {
-			if err != nil {
-				yield(Entry{}, err)
-				return
-			}
-			if !yield(entryOf(saved), nil) {
-				return
-			}
-		}
-	}
 }

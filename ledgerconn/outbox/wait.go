@@ -2,6 +2,8 @@ package outbox
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -35,6 +37,9 @@ func (o *Outbox) Wait(ctx context.Context, key string, opts ...WaitOption) (Entr
 	defer stop()
 	for {
 		e, err := o.Get(key)
+		if errors.Is(err, ErrUnavailable) && background.Sleep(ctx, reportEvery) {
+			continue
+		}
 		if err != nil || e.Final {
 			return e, err
 		}
@@ -87,5 +92,14 @@ func (o *Outbox) notify(key string) {
 	defer o.waitersMu.Unlock()
 	for _, changed := range o.waiters[key] {
 		background.Wake(changed)
+	}
+}
+
+func (o *Outbox) notifyAll() {
+	o.waitersMu.Lock()
+	keys := slices.Collect(maps.Keys(o.waiters))
+	o.waitersMu.Unlock()
+	for _, key := range keys {
+		o.notify(key)
 	}
 }

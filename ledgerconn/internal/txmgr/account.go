@@ -18,10 +18,11 @@ var (
 	ErrBusy    = errors.New("the account has too much waiting")
 	ErrInvalid = errors.New("the request is invalid")
 	ErrSigning = errors.New("signing failed")
+	ErrRefused = errors.New("the entry's state does not allow it")
 )
 
-// errDetached is the error of a change to an entry after its outbox has closed.
-var errDetached = errors.New("the outbox is closed")
+// ErrDetached is the error of a change to an entry after Detach.
+var ErrDetached = errors.New("this outbox no longer sends for the account")
 
 // failure is an error of one of the kinds above, in words of its own.
 type failure struct{ kind, words error }
@@ -124,7 +125,7 @@ func (a *Account) saveLocked(ctx context.Context, entries ...*Payment) error {
 // saveRecordLocked is saveLocked, and saves the record even without entries.
 func (a *Account) saveRecordLocked(ctx context.Context, entries ...*Payment) error {
 	if a.queue == nil {
-		return errDetached
+		return ErrDetached
 	}
 	snapshots := make([]Payment, len(entries))
 	for i, p := range entries {

@@ -168,6 +168,11 @@ func (q *Queue) send(ctx context.Context, size int, next func() ([]outgoing, err
 		return err
 	}
 	defer a.endTurn()
+	if confirm := q.cfg.Confirm; confirm != nil {
+		if err := confirm(ctx); err != nil {
+			return err
+		}
+	}
 	batch, err := next()
 	if err = cmp.Or(err, ctx.Err()); err != nil || len(batch) == 0 {
 		return err

@@ -16,7 +16,7 @@ func (q *Queue) command(ctx context.Context, key string, change func(s *state, p
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.queue != q {
-		return errDetached
+		return ErrDetached
 	}
 	if err := a.reloadLocked(ctx); err != nil {
 		return err
@@ -34,7 +34,7 @@ func (q *Queue) command(ctx context.Context, key string, change func(s *state, p
 	}
 	now := a.manager.now()
 	if err := change(s, p, now); err != nil {
-		return err
+		return failure{ErrRefused, err}
 	}
 	s.review(p, now)
 	s.touch(p)
@@ -99,8 +99,9 @@ func (q *Queue) SpeedUp(ctx context.Context, key string) error {
 		}
 		for _, ahead := range s.inFlight() {
 			if ahead == p || ahead.Nonce < p.Nonce && ahead.Given == nil {
-				d := &ahead.delivery
-				d.raiseOnce, d.sendAt, d.signAt = true, time.Time{}, time.Time{}
+				ahead.RaiseOnce = true
+				ahead.delivery.sendAt, ahead.delivery.signAt = time.Time{}, time.Time{}
+				s.touch(ahead)
 			}
 		}
 		return nil
@@ -122,6 +123,11 @@ func (q *Queue) SetPaused(ctx context.Context, paused bool) error {
 	}
 	a.state.Paused = paused
 	return a.saveRecordLocked(ctx)
+}
+
+// Paused reports whether SetPaused has stopped the account.
+func (q *Queue) Paused() bool {
+	return inspect(q.account, func(s *state, _ time.Time) bool { return s.Paused })
 }
 
 // Retry queues again an entry that provably was not paid.

@@ -46,7 +46,7 @@ func (o leaving) apply(s *state, now time.Time) {
 	}
 	if p.variant(o.tx.Hash()) == nil {
 		p.Variants = append(p.Variants, Variant{Tx: o.tx, Empty: o.empty})
-		p.delivery.raiseOnce = false
+		p.RaiseOnce = false
 	}
 	p.variant(o.tx.Hash()).Sends++
 	p.Sends++

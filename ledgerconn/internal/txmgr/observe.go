@@ -202,7 +202,7 @@ func (o orphaned) apply(s *state, now time.Time) {
 			continue
 		}
 		p.Inclusion, p.Held, p.Receipt = Inclusion{}, false, nil
-		p.tracking = tracking{}
+		p.tracking, p.RaiseOnce = tracking{}, false
 		p.delivery = delivery{tried: p.delivery.tried, firstSentAt: now, sentHead: s.head, lookAt: now, trouble: "a reorg took its nonce out of its block"}
 		s.setCount(max(min(s.count, p.Nonce), s.Floor))
 		s.touch(p)

@@ -108,8 +108,8 @@ type Payment struct {
 	Accepted bool
 	// Released says that other payments may take the nonce. The variants are still watched.
 	Released bool
-	// ResendOnce says that the operator has asked for one resend.
-	ResendOnce bool
+	// ResendOnce says that the operator has asked for one resend, and RaiseOnce for a speed-up.
+	ResendOnce, RaiseOnce bool
 	// Cancel is why it is being cancelled, and CancelNote says so in words.
 	Cancel     Cause
 	CancelNote string
@@ -146,7 +146,6 @@ type delivery struct {
 	trouble     string    // what last went wrong
 
 	crowdedOut    bool // its last send was refused for the transactions ahead of it
-	raiseOnce     bool // the operator has asked for a speed-up
 	outbid        bool // its last send was refused as too small a raise
 	uncancellable bool // its empty transaction could not be signed
 	gaveUpOnFee   bool // it was given up while it was refused for its fee
@@ -310,7 +309,7 @@ func (p *Payment) Snapshot() Payment {
 		Options: p.Options, Pool: p.Pool, Pinned: p.Pinned, Receipt: p.Receipt,
 		State: p.State, Reason: p.Reason, Held: p.Held, Unproven: p.Unproven, ClearedBelow: p.ClearedBelow,
 		Variants: slices.Clone(p.Variants), Nonce: p.Nonce, Since: p.Since, Accepted: p.Accepted, Released: p.Released,
-		ResendOnce: p.ResendOnce, Cancel: p.Cancel, CancelNote: p.CancelNote, Requeue: p.Requeue, Inclusion: p.Inclusion,
+		ResendOnce: p.ResendOnce, RaiseOnce: p.RaiseOnce, Cancel: p.Cancel, CancelNote: p.CancelNote, Requeue: p.Requeue, Inclusion: p.Inclusion,
 		SubmittedAt: p.SubmittedAt, SignedAt: p.SignedAt, SentAt: p.SentAt, FinalAt: p.FinalAt, Sends: p.Sends,
 	}
 }

@@ -56,7 +56,7 @@ func (s *state) plan(p *Payment, now time.Time, denied policy) action {
 		}
 		return action{}
 	}
-	if d.raiseOnce && signable {
+	if p.RaiseOnce && signable {
 		return action{bump: speedUpBump}
 	}
 	mayRaise := signable && denied&raisePolicy == 0
@@ -117,7 +117,7 @@ func (s *state) signable(p *Payment, now time.Time) bool {
 	if p.cancelling() {
 		return len(p.Variants) < MaxVariants || len(p.wanted()) == 0
 	}
-	return p.Given == nil && len(p.Variants) < maxPaying && (!p.Options.fixedPrice() || p.delivery.raiseOnce)
+	return p.Given == nil && len(p.Variants) < maxPaying && (!p.Options.fixedPrice() || p.RaiseOnce)
 }
 
 // variantToResend is the newest. While that is refused, it takes turns with the newest that was not.

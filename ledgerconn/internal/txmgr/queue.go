@@ -24,6 +24,8 @@ type QueueConfig struct {
 	Resend, Raise func(Payment) bool
 	// Ready is called before each round. While it returns an error, the account does nothing.
 	Ready func(context.Context) error
+	// Confirm, if set, is called before each batch is signed. If it fails, nothing is signed or sent.
+	Confirm func(context.Context) error
 	// Rounds, if set, bounds the rounds that run at once among the accounts that share it.
 	Rounds *semaphore.Weighted
 	// Pace is called before each send, and may wait.
@@ -80,6 +82,8 @@ func (a *Account) Attach(ctx context.Context, cfg QueueConfig) (*Queue, error) {
 	}
 	a.queue = &Queue{account: a, cfg: cfg, auditing: make(lock, 1), wakeSender: make(chan struct{}, 1), wakeWatcher: make(chan struct{}, 1)}
 	a.state.inherited, a.state.canSign, a.stale = cfg.Inherited, cfg.Signer != nil, true
+	// Another process may have used the account since the chain was last read.
+	a.state.counted, a.state.countProved = false, false
 	if err := a.reloadLocked(ctx); err != nil {
 		a.queue = nil
 		return nil, err

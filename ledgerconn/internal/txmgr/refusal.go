@@ -134,7 +134,11 @@ type unsigned struct {
 func (o unsigned) apply(s *state, now time.Time) {
 	d := &o.payment.delivery
 	d.trouble = "replacing its transaction failed: " + o.words
-	d.signAt, d.raiseOnce = now.Add(4*s.pace()), false
+	d.signAt = now.Add(4 * s.pace())
+	if o.payment.RaiseOnce {
+		o.payment.RaiseOnce = false
+		s.touch(o.payment)
+	}
 	if p := o.payment; p.Cancel == ByRefusal && len(p.wanted()) == 0 { // so that it goes on if the refusals end
 		p.Cancel, d.uncancellable = "", true
 		s.touch(p)

@@ -187,7 +187,7 @@ type replacement struct {
 func (s *state) replacementFor(p *Payment, content fees.Content, bump int64) replacement {
 	r := replacement{nonce: p.Nonce, content: content, bump: bump, tag: p.feeTag()}
 	// A price that the caller fixed would leave no room above it.
-	r.pricing.Urgent = p.Options.Pricing.Urgent || p.delivery.raiseOnce
+	r.pricing.Urgent = p.Options.Pricing.Urgent || p.RaiseOnce
 	for _, other := range s.at(p.Nonce) {
 		if other != p && other.Released {
 			continue

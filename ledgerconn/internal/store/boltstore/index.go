@@ -1,10 +1,13 @@
 package boltstore
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"fmt"
 	"time"
+
+	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
@@ -14,21 +17,24 @@ import (
 // The buckets, with what their keys are made of. An account is a chain's name, a zero byte and an address.
 // Each entry is in exactly one of the five indexes from queued to finished. The values of an index are entries' keys.
 const (
-	entries  = "entries"  // key
-	queued   = "queued"   // account, sequence
-	held     = "held"     // account, sequence; of queued entries that wait for the operator
-	flying   = "flying"   // account, nonce, sequence; of entries that are pending or in doubt
-	landed   = "landed"   // account, block, sequence; of entries in a block that is not final
-	finished = "finished" // time, sequence
-	expiring = "expiring" // time, sequence; of queued entries
-	accounts = "accounts" // account
-	changes  = "changes"  // cursor
-	numbers  = "numbers"  // counters, and each chain's id
+	entries  = "entries"                   // key
+	queued   = string(store.StageQueued)   // account, sequence
+	held     = string(store.StageHeld)     // account, sequence
+	flying   = string(store.StageFlying)   // account, nonce, sequence
+	landed   = string(store.StageLanded)   // account, block, sequence
+	finished = string(store.StageFinished) // time, sequence
+	expiring = "expiring"                  // time, sequence; of queued entries
+	states   = "states"                    // state, a zero byte, sequence
+	accounts = "accounts"                  // account
+	spending = "spending"                  // account; the value is a day and a sum
+	changes  = "changes"                   // cursor
+	marks    = "marks"                     // name
+	numbers  = "numbers"                   // counters
 )
 
 var format = boltfile.Format{
 	Version: 2,
-	Buckets: map[string]uint64{entries: 1, queued: 1, flying: 1, landed: 1, finished: 1, expiring: 1, numbers: 1, held: 2, accounts: 2, changes: 2},
+	Buckets: map[string]uint64{entries: 1, queued: 1, flying: 1, landed: 1, finished: 1, expiring: 1, numbers: 1, held: 2, states: 2, accounts: 2, spending: 2, changes: 2, marks: 2},
 	Check: func(tx boltfile.Tx, n map[string]uint64) error {
 		if n[entries] != n[queued]+n[held]+n[flying]+n[landed]+n[finished] || n[entries] != tx.Number(numbers, []byte(entries)) {
 			return fmt.Errorf("%w: some of its entries are missing", boltfile.ErrDamaged)
@@ -40,6 +46,14 @@ var format = boltfile.Format{
 var sequenceKey = []byte("sequence")
 
 func accountPrefix(a store.Account) []byte { return append(append([]byte(a.Chain), 0), a.From[:]...) }
+
+// accountOf reads the account that a key starts with.
+func accountOf(key []byte) store.Account {
+	chain, rest, _ := bytes.Cut(key, []byte{0})
+	return store.Account{Chain: string(chain), From: common.Address(rest)}
+}
+
+func statePrefix(state txmgr.State) []byte { return append([]byte(state), 0) }
 
 func countKey(index, chain string) []byte { return []byte(index + " " + chain) }
 
@@ -58,22 +72,30 @@ type place struct {
 	key   []byte
 }
 
-// placesOf says where the indexes have an entry. The first is one of the five.
+// placesOf says where the indexes have an entry.
 func placesOf(e store.Entry) []place {
-	switch prefix := accountPrefix(e.Account); {
-	case e.Final():
-		return []place{{finished, withNumbers(nil, millis(e.FinalAt), e.Sequence)}}
-	case e.State.Ended():
-		return []place{{landed, withNumbers(prefix, e.Inclusion.Block, e.Sequence)}}
-	case e.State != txmgr.Queued:
-		return []place{{flying, withNumbers(prefix, e.Nonce, e.Sequence)}}
-	case e.Held:
-		return []place{{held, withNumbers(prefix, e.Sequence)}}
-	case e.SendBy().IsZero():
-		return []place{{queued, withNumbers(prefix, e.Sequence)}}
-	default:
-		return []place{{queued, withNumbers(prefix, e.Sequence)}, {expiring, withNumbers(nil, millis(e.SendBy()), e.Sequence)}}
+	places := []place{stagePlace(e), statePlace(e)}
+	if e.Stage() == store.StageQueued && !e.SendBy().IsZero() {
+		places = append(places, place{expiring, withNumbers(nil, millis(e.SendBy()), e.Sequence)})
 	}
+	return places
+}
+
+func stagePlace(e store.Entry) place {
+	switch index, prefix := string(e.Stage()), accountPrefix(e.Account); index {
+	case finished:
+		return place{index, withNumbers(nil, millis(e.FinalAt), e.Sequence)}
+	case landed:
+		return place{index, withNumbers(prefix, e.Inclusion.Block, e.Sequence)}
+	case flying:
+		return place{index, withNumbers(prefix, e.Nonce, e.Sequence)}
+	default:
+		return place{index, withNumbers(prefix, e.Sequence)}
+	}
+}
+
+func statePlace(e store.Entry) place {
+	return place{states, withNumbers(statePrefix(e.State), e.Sequence)}
 }
 
 func get(tx boltfile.Tx, key []byte) (store.Entry, error) {
@@ -81,12 +103,12 @@ func get(tx boltfile.Tx, key []byte) (store.Entry, error) {
 	if data == nil {
 		return store.Entry{}, store.ErrUnknownKey
 	}
-	return decode(data)
+	return store.DecodeEntry(data)
 }
 
 // put adds an entry, with all that refers to it.
 func put(tx boltfile.Tx, e store.Entry) error {
-	data, err := encode(e)
+	data, err := store.EncodeEntry(e)
 	if err != nil {
 		return err
 	}
@@ -107,7 +129,7 @@ func remove(tx boltfile.Tx, e store.Entry) error {
 }
 
 func count(tx boltfile.Tx, e store.Entry, by int64) (err error) {
-	for _, key := range [][]byte{[]byte(entries), countKey(placesOf(e)[0].index, e.Chain)} {
+	for _, key := range [][]byte{[]byte(entries), countKey(string(e.Stage()), e.Chain)} {
 		err = cmp.Or(err, tx.SetNumber(numbers, key, tx.Number(numbers, key)+uint64(by)))
 	}
 	return err

@@ -3,7 +3,6 @@ package boltstore
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -16,6 +15,7 @@ import (
 type lease struct {
 	store   *Store
 	account store.Account
+	ended   chan struct{}
 }
 
 // Lease never expires by itself, as the process that holds it also holds the file.
@@ -28,7 +28,7 @@ func (s *Store) Lease(ctx context.Context, account store.Account) (store.Lease, 
 	if s.leases[account] != nil {
 		return nil, store.ErrLeased
 	}
-	l := &lease{s, account}
+	l := &lease{s, account, make(chan struct{})}
 	s.leases[account] = l
 	return l, nil
 }
@@ -38,20 +38,26 @@ func (l *lease) Release(context.Context) error {
 	defer l.store.mu.Unlock()
 	if l.store.leases[l.account] == l {
 		delete(l.store.leases, l.account)
+		close(l.ended)
 	}
 	return nil
 }
 
-func (l *lease) current() bool {
-	l.store.mu.Lock()
-	defer l.store.mu.Unlock()
-	return l.store.leases[l.account] == l
+func (l *lease) Confirm(context.Context) error {
+	select {
+	case <-l.ended:
+		return store.ErrLeaseLost
+	default:
+		return nil
+	}
 }
+
+func (l *lease) Ended() <-chan struct{} { return l.ended }
 
 func (l *lease) Load(ctx context.Context) (txmgr.Record, []txmgr.Payment, error) {
 	var record txmgr.Record
 	unfinished, err := view(ctx, l.store, func(tx boltfile.Tx) (_ []txmgr.Payment, err error) {
-		record, err = getAccount(tx, accountPrefix(l.account))
+		record, err = store.DecodeAccount(tx.Get(accounts, accountPrefix(l.account)))
 		if err != nil {
 			return nil, err
 		}
@@ -64,21 +70,13 @@ func (l *lease) Load(ctx context.Context) (txmgr.Record, []txmgr.Payment, error)
 func withNonces(tx boltfile.Tx, prefix []byte) ([]txmgr.Payment, error) {
 	inBlocks, _, landedErr := scan(tx, landed, prefix, nil, 0)
 	inFlight, _, flyingErr := scan(tx, flying, prefix, nil, 0)
-	return paymentsOf(append(inBlocks, inFlight...)), cmp.Or(landedErr, flyingErr)
-}
-
-func paymentsOf(found []store.Entry) []txmgr.Payment {
-	payments := make([]txmgr.Payment, len(found))
-	for i, e := range found {
-		payments[i] = e.Payment
-	}
-	return payments
+	return store.Payments(append(inBlocks, inFlight...)), cmp.Or(landedErr, flyingErr)
 }
 
 func (l *lease) Queued(ctx context.Context, after uint64, limit int) ([]txmgr.Payment, error) {
 	return view(ctx, l.store, func(tx boltfile.Tx) ([]txmgr.Payment, error) {
 		found, _, err := scan(tx, queued, accountPrefix(l.account), withNumbers(nil, after+1), limit)
-		return paymentsOf(found), err
+		return store.Payments(found), err
 	})
 }
 
@@ -110,17 +108,16 @@ func (l *lease) Move(ctx context.Context, payments []txmgr.Payment, to common.Ad
 
 // replace stores the next version of each of the lease's entries, as that of an account.
 func (l *lease) replace(tx boltfile.Tx, payments []txmgr.Payment, account store.Account) error {
-	if !l.current() {
-		return store.ErrLeaseLost
+	if err := l.Confirm(context.Background()); err != nil {
+		return err
 	}
 	for _, p := range payments {
 		old, err := get(tx, []byte(p.Key))
 		if err != nil {
 			return err
 		}
-		// The sequence tells it from a later entry under the same key.
-		if old.Version != p.Version || old.Sequence != p.Sequence || old.Account != l.account {
-			return fmt.Errorf("%w: %.80q", txmgr.ErrConflict, p.Key)
+		if err := store.CheckVersion(old, l.account, p); err != nil {
+			return err
 		}
 		p.Version++
 		e := store.Entry{Account: account, Payment: p}
@@ -129,4 +126,12 @@ func (l *lease) replace(tx boltfile.Tx, payments []txmgr.Payment, account store.
 		}
 	}
 	return nil
+}
+
+func putAccount(tx boltfile.Tx, prefix []byte, r txmgr.Record) error {
+	data, err := store.EncodeAccount(r)
+	if err != nil {
+		return err
+	}
+	return tx.Put(accounts, prefix, data)
 }

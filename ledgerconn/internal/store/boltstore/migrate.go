@@ -3,56 +3,17 @@ package boltstore
 import (
 	"bytes"
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
-// formatOneFields are the members that only records of format 1 have.
-type formatOneFields struct {
-	Variants []*signed `json:"variants,omitempty"`
-	// Refused were turned away by an endpoint while the entry was queued. They share a nonce, and can be mined.
-	Refused      []*signed `json:"refused,omitempty"`
-	Released     bool      `json:"released,omitzero"` // the caller has asked for one resend
-	Cancelled    bool      `json:"cancelled,omitzero"`
-	Cancellation *signed   `json:"cancellation,omitzero"`
-}
-
-// upgrade turns a record of format 1 into one of today's.
-func (r *record) upgrade() {
-	old := r.formatOneFields
-	for _, tx := range old.Refused {
-		r.Transactions = append(r.Transactions, variant{Tx: tx, Sends: 1, Refusals: 1})
-	}
-	for _, tx := range old.Variants {
-		r.Transactions = append(r.Transactions, variant{Tx: tx, Sends: 1})
-	}
-	if old.Cancellation != nil {
-		r.Transactions = append(r.Transactions, variant{Tx: old.Cancellation, Empty: true, Sends: 1})
-	}
-	r.Sends += len(old.Refused)
-	r.Accepted, r.ResendOnce = len(old.Variants) > 0, old.Released
-	if old.Cancelled {
-		r.Cancel, r.CancelNote = txmgr.ByCaller, cmp.Or(r.Reason, "it was cancelled")
-	}
-	switch r.State {
-	case txmgr.Queued:
-		if len(old.Refused) > 0 {
-			r.State, r.SignedAt = txmgr.InDoubt, r.SubmittedAt
-		}
-	case txmgr.Mined:
-		r.Result = txmgr.Succeeded
-	case txmgr.Reverted:
-		r.Result = txmgr.Failed
-	}
-	// Format 1 took a missing receipt for proof, forgot some refused bytes, and could guess at finality.
-	r.Unproven = !r.FinalAt.IsZero() && r.State != txmgr.Mined
-}
-
 // migrate changes what format 2 keeps in another place. The other records are upgraded as they are read.
 func migrate(tx boltfile.Tx, _ uint64) error {
-	return cmp.Or(moveRefused(tx), moveFloors(tx))
+	return cmp.Or(moveRefused(tx), moveFloors(tx), moveChainIDs(tx), indexStates(tx))
 }
 
 // moveRefused takes the entries whose bytes have left out of the queue.
@@ -80,11 +41,7 @@ func moveRefused(tx boltfile.Tx) error {
 // moveFloors makes each account's record from its nonce floor. That of format 1 also counted blocks that were not final.
 func moveFloors(tx boltfile.Tx) error {
 	floorPrefix := []byte("floor ")
-	var keys [][]byte
-	for key := range tx.From(numbers, floorPrefix, nil) {
-		keys = append(keys, slices.Clone(key))
-	}
-	for _, key := range keys {
+	for _, key := range keysOf(tx, numbers, floorPrefix) {
 		prefix, floor := key[len(floorPrefix):], tx.Number(numbers, key)
 		unfinished, err := withNonces(tx, prefix)
 		if err != nil {
@@ -94,6 +51,39 @@ func moveFloors(tx boltfile.Tx) error {
 			floor = min(floor, p.Nonce)
 		}
 		if err := cmp.Or(putAccount(tx, prefix, txmgr.Record{Floor: floor}), tx.Delete(numbers, key)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keysOf copies the keys that have a prefix, so that the bucket can be changed while they are used.
+func keysOf(tx boltfile.Tx, bucket string, prefix []byte) (keys [][]byte) {
+	for key := range tx.From(bucket, prefix, nil) {
+		keys = append(keys, slices.Clone(key))
+	}
+	return keys
+}
+
+func moveChainIDs(tx boltfile.Tx) (err error) {
+	for _, key := range keysOf(tx, numbers, []byte(store.ChainMark(""))) {
+		err = cmp.Or(err, tx.SetNumber(marks, key, tx.Number(numbers, key)), tx.Delete(numbers, key))
+	}
+	return err
+}
+
+// indexStates adds its keys in order, as bbolt takes quadratic time over many unordered ones in one transaction.
+func indexStates(tx boltfile.Tx) error {
+	index := map[string]string{}
+	for _, data := range tx.From(entries, nil, nil) {
+		e, err := store.DecodeEntry(data)
+		if err != nil {
+			return err
+		}
+		index[string(statePlace(e).key)] = e.Key
+	}
+	for _, key := range slices.Sorted(maps.Keys(index)) {
+		if err := tx.Put(states, []byte(key), []byte(index[key])); err != nil {
 			return err
 		}
 	}

@@ -5,18 +5,19 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
-	"fmt"
 	"iter"
+	"maps"
 	"math"
+	"math/big"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/ethereum/go-ethereum/common"
-
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
 // pageSize bounds the entries that one transaction reads or deletes.
@@ -66,7 +67,7 @@ func (s *Store) update(ctx context.Context, change func(boltfile.Tx) error) erro
 }
 
 // Insert answers a repeat without a write, and so even on a full disk.
-func (s *Store) Insert(ctx context.Context, e store.Entry, maxQueued int) (store.Entry, error) {
+func (s *Store) Insert(ctx context.Context, e store.Entry, quota store.Quota) (store.Entry, error) {
 	saved, err := s.Get(ctx, e.Key)
 	if !errors.Is(err, store.ErrUnknownKey) {
 		return saved, err
@@ -76,14 +77,38 @@ func (s *Store) Insert(ctx context.Context, e store.Entry, maxQueued int) (store
 		if !errors.Is(err, store.ErrUnknownKey) {
 			return err
 		}
-		if countsOf(tx, e.Chain).Queued >= maxQueued {
-			return fmt.Errorf("%w: chain %s has %d entries waiting", store.ErrFull, e.Chain, maxQueued)
+		if countsOf(tx, e.Chain).Queued >= quota.MaxQueued {
+			return store.FullError(e.Chain, quota.MaxQueued)
+		}
+		if quota.PerDay != nil {
+			if err := spend(tx, e, quota.PerDay); err != nil {
+				return err
+			}
 		}
 		saved = e
 		saved.Sequence = tx.Number(numbers, sequenceKey) + 1
 		return cmp.Or(tx.SetNumber(numbers, sequenceKey, saved.Sequence), put(tx, saved), addChange(tx, store.Entry{}, saved))
 	})
 	return saved, err
+}
+
+// spend adds an entry's value to its account's sum for the day. A clock that steps back does not start a new day.
+func spend(tx boltfile.Tx, e store.Entry, limit *big.Int) error {
+	key, total := accountPrefix(e.Account), store.Spending{Day: e.Day(), Value: e.Content.Value}
+	if before := decodeSpending(tx.Get(spending, key)); before.Day >= total.Day {
+		total = store.Spending{Day: before.Day, Value: new(big.Int).Add(before.Value, total.Value)}
+	}
+	if total.Value.Cmp(limit) > 0 {
+		return store.ErrOverLimit
+	}
+	return tx.Put(spending, key, append(withNumbers(nil, uint64(total.Day)), total.Value.Bytes()...))
+}
+
+func decodeSpending(data []byte) store.Spending {
+	if data == nil {
+		return store.Spending{Value: new(big.Int)}
+	}
+	return store.Spending{Day: int64(binary.BigEndian.Uint64(data)), Value: new(big.Int).SetBytes(data[8:])}
 }
 
 // Get returns the entry under a key.
@@ -97,13 +122,12 @@ func (s *Store) Unfinished(ctx context.Context) ([]store.Account, error) {
 		var found []store.Account
 		for _, index := range []string{queued, held, flying, landed} {
 			for key := firstKey(tx, index, nil); key != nil; {
-				chain, rest, _ := bytes.Cut(key, []byte{0})
-				account := store.Account{Chain: string(chain), From: common.Address(rest)}
+				account := accountOf(key)
 				found = append(found, account)
 				key = firstKey(tx, index, withNumbers(accountPrefix(account), math.MaxUint64, math.MaxUint64))
 			}
 		}
-		slices.SortFunc(found, func(a, b store.Account) int { return bytes.Compare(accountPrefix(a), accountPrefix(b)) })
+		slices.SortFunc(found, store.Account.Compare)
 		return slices.Compact(found), nil
 	})
 }
@@ -133,6 +157,37 @@ func (s *Store) LastSequence(ctx context.Context) (uint64, error) {
 // All yields every entry.
 func (s *Store) All(ctx context.Context) iter.Seq2[store.Entry, error] {
 	return s.list(ctx, flying, held, queued, landed, finished)
+}
+
+// List merges the keys of each state's index, and reads only the entries that it returns.
+func (s *Store) List(ctx context.Context, wanted []txmgr.State, after uint64, limit int) (page []store.Entry, more bool, err error) {
+	more, err = view(ctx, s, func(tx boltfile.Tx) (bool, error) {
+		keys := map[uint64][]byte{}
+		for _, state := range wanted {
+			prefix, enough := statePrefix(state), len(keys)+limit+1
+			for at, key := range tx.From(states, prefix, withNumbers(nil, after+1)) {
+				keys[binary.BigEndian.Uint64(at[len(prefix):])] = key
+				if len(keys) == enough {
+					break
+				}
+			}
+		}
+		size := 0
+		for _, sequence := range slices.Sorted(maps.Keys(keys)) {
+			if len(page) == limit || size >= store.MaxPageBytes {
+				return true, nil
+			}
+			data := tx.Get(entries, keys[sequence])
+			e, err := store.DecodeEntry(data)
+			if err != nil {
+				return false, err
+			}
+			page = append(page, e)
+			size += len(data)
+		}
+		return false, nil
+	})
+	return page, more, err
 }
 
 // Overdue yields the queued entries whose time has passed.
@@ -187,7 +242,7 @@ func (s *Store) Forget(ctx context.Context, before time.Time) (int, error) {
 		page, _, err := scan(tx, finished, nil, nil, pageSize)
 		deleted = 0
 		for _, e := range page {
-			if isOld(placesOf(e)[0].key) {
+			if isOld(stagePlace(e).key) {
 				err = cmp.Or(err, remove(tx, e))
 				deleted++
 			}
@@ -200,16 +255,27 @@ func (s *Store) Forget(ctx context.Context, before time.Time) (int, error) {
 	return deleted, nil
 }
 
-// BindChain writes only the first time.
-func (s *Store) BindChain(ctx context.Context, name string, id uint64) (uint64, error) {
-	key := []byte("chain " + name)
-	saved, err := view(ctx, s, func(tx boltfile.Tx) (uint64, error) { return tx.Number(numbers, key), nil })
-	if saved != 0 || err != nil {
-		return saved, err
+// Mark writes only the first time.
+func (s *Store) Mark(ctx context.Context, name string, initial uint64) (value uint64, err error) {
+	key := []byte(name)
+	known, err := view(ctx, s, func(tx boltfile.Tx) (bool, error) {
+		value = tx.Number(marks, key)
+		return tx.Get(marks, key) != nil, nil
+	})
+	if known || err != nil {
+		return value, err
 	}
 	err = s.update(ctx, func(tx boltfile.Tx) error {
-		saved = cmp.Or(tx.Number(numbers, key), id)
-		return tx.SetNumber(numbers, key, saved)
+		value = initial
+		if tx.Get(marks, key) != nil {
+			value = tx.Number(marks, key)
+		}
+		return tx.SetNumber(marks, key, value)
 	})
-	return saved, err
+	return value, err
+}
+
+// SetMark stores a named number.
+func (s *Store) SetMark(ctx context.Context, name string, value uint64) error {
+	return s.update(ctx, func(tx boltfile.Tx) error { return tx.SetNumber(marks, []byte(name), value) })
 }

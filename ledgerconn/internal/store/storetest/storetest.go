@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"math/big"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -34,7 +36,9 @@ func Run(t *testing.T, newStorage func(*testing.T) (open func() store.Store)) {
 		"overdue and old entries are found":     findsByTime,
 		"a queued entry moves at its version":   movesEntries,
 		"the feed has every change of state":    feedsChanges,
-		"a chain keeps its first id":            bindsChains,
+		"a mark keeps its first value":          keepsMarks,
+		"entries are listed in pages":           listsPages,
+		"a day's limit holds under a race":      limitsDays,
 		"a context that has ended changes none": obeysContexts,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -59,7 +63,7 @@ var (
 	epoch = time.Unix(1e9, 0).UTC()
 )
 
-const roomy = 1000
+var roomy = store.Quota{MaxQueued: 1000}
 
 func queued(account store.Account, key string) store.Entry {
 	content := fees.Content{To: &common.Address{9}, Value: big.NewInt(5)}
@@ -120,25 +124,84 @@ func (s *suite) collect(entries iter.Seq2[store.Entry, error]) (payments []txmgr
 }
 
 func insertsOnce(s *suite) {
+	two := store.Quota{MaxQueued: 2}
 	var twins sync.WaitGroup
 	for range 20 {
 		twins.Go(func() {
-			saved, err := s.store.Insert(s.ctx, queued(alice, "a"), 2)
-			expect.Equal(s, "the error and sequence of each of 20 inserts", fmt.Sprint(err, saved.Sequence), "<nil> 1")
+			saved, err := s.store.Insert(s.ctx, queued(alice, "a"), two)
+			expect.Equal(s, "the error and sequence of each of 20 inserts", fmt.Sprint(err, saved.Sequence), fmt.Sprint(nil, s.get("a").Sequence))
 		})
 	}
 	twins.Wait()
-	expect.Equal(s, "the sequence of the next key", s.insert(queued(bob, "b")).Sequence, 2)
-	_, err := s.store.Insert(s.ctx, queued(alice, "c"), 2)
+	second := s.insert(queued(bob, "b"))
+	expect.Equal(s, "the next key has a higher sequence", second.Sequence > s.get("a").Sequence, true)
+	counts, err := s.store.Counts(s.ctx, "dev")
+	expect.OK(s, err)
+	expect.Equal(s, "the queued entries", counts.Queued, 2)
+	_, err = s.store.Insert(s.ctx, queued(alice, "c"), two)
 	expect.Is(s, err, store.ErrFull)
-	saved, err := s.store.Insert(s.ctx, queued(bob, "a"), 2)
+	saved, err := s.store.Insert(s.ctx, queued(bob, "a"), two)
 	expect.OK(s, err)
 	expect.Equal(s, "the account of a repeat, with the queue full", saved.Account, alice)
 	_, err = s.store.Get(s.ctx, "c")
 	expect.Is(s, err, store.ErrUnknownKey)
 	last, err := s.store.LastSequence(s.ctx)
 	expect.OK(s, err)
-	expect.Equal(s, "the last sequence", last, 2)
+	expect.Equal(s, "the last sequence", last, second.Sequence)
+}
+
+func limitsDays(s *suite) {
+	quota := store.Quota{MaxQueued: 1000, PerDay: big.NewInt(52)} // room for ten entries
+	var racers sync.WaitGroup
+	for i := range 40 {
+		racers.Go(func() { _, _ = s.store.Insert(s.ctx, queued(alice, fmt.Sprint(i/2)), quota) })
+	}
+	racers.Wait()
+	s.restart()
+	accepted := s.collect(s.store.All(s.ctx))
+	expect.Equal(s, "the entries accepted, of 20 that were each inserted twice", len(accepted), 10)
+
+	insert := func(account store.Account, key string, days int) error {
+		e := queued(account, key)
+		e.SubmittedAt = epoch.AddDate(0, 0, days)
+		_, err := s.store.Insert(s.ctx, e, quota)
+		return err
+	}
+	expect.Is(s, insert(alice, "one more", 0), store.ErrOverLimit)
+	expect.Is(s, insert(alice, "by a slow clock", -1), store.ErrOverLimit)
+	expect.OK(s, insert(alice, accepted[0].Key, 0))
+	expect.OK(s, insert(bob, "of another account", 0))
+	expect.OK(s, insert(alice, "one more", 1))
+}
+
+func listsPages(s *suite) {
+	lease := s.lease(alice)
+	for i, state := range []txmgr.State{txmgr.Mined, txmgr.Queued, txmgr.Pending, txmgr.Mined, txmgr.Queued} {
+		if p := s.insert(queued(alice, fmt.Sprint(i))); state != txmgr.Queued {
+			s.save(lease, sentAt(p, uint64(i), state))
+		}
+	}
+	pages := func(limit int, states ...txmgr.State) string {
+		var found []string
+		for after := uint64(0); ; {
+			page, more, err := s.store.List(s.ctx, states, after, limit)
+			expect.OK(s, err)
+			found = append(found, keysOf(store.Payments(page)))
+			if !more {
+				return strings.Join(found, "; ")
+			}
+			after = page[len(page)-1].Sequence
+		}
+	}
+	expect.Equal(s, "the pages of every state", pages(2, store.States...), "0 1; 2 3; 4")
+	expect.Equal(s, "the pages of the mined", pages(2, txmgr.Mined), "0 3")
+	expect.Equal(s, "the pages of the expired", pages(2, txmgr.Expired), "")
+	for _, key := range []string{"5", "6", "7"} {
+		e := queued(alice, key)
+		e.Content.Data = make([]byte, store.MaxPageBytes/4)
+		s.insert(e)
+	}
+	expect.Equal(s, "the pages with large entries", pages(100, txmgr.Queued), "1 4 5 6; 7")
 }
 
 func keepsEveryField(s *suite) {
@@ -158,7 +221,7 @@ func keepsEveryField(s *suite) {
 	p.Pinned, p.Receipt = true, &txmgr.Receipt{Receipt: &types.Receipt{GasUsed: 10, Logs: logs}, Failed: true, Fee: big.NewInt(11)}
 	p.Variants = append(p.Variants, txmgr.Variant{Tx: types.NewTx(&types.LegacyTx{Nonce: 3, Gas: 2}), Empty: true, Sends: 4, Refusals: 2})
 	p.Reason, p.CancelNote, p.Cancel = "why", "note", txmgr.ByRefusal
-	p.Held, p.Unproven, p.Accepted, p.Released, p.ResendOnce, p.Requeue = true, true, true, true, true, true
+	p.Held, p.Unproven, p.Accepted, p.Released, p.ResendOnce, p.RaiseOnce, p.Requeue = true, true, true, true, true, true, true
 	p.ClearedBelow, p.Since, p.Sends = 11, 12, 13
 	p.Inclusion = txmgr.Inclusion{Result: txmgr.Failed, Hash: common.Hash{1}, Block: 14, BlockHash: common.Hash{2}}
 	p.SignedAt, p.SentAt, p.FinalAt = epoch.Add(time.Second), epoch.Add(2*time.Second), epoch.Add(3*time.Second)
@@ -225,8 +288,11 @@ func fencesLeases(s *suite) {
 	expect.Is(s, old.Save(s.ctx, txmgr.Record{}, []txmgr.Payment{b}), txmgr.ErrConflict)
 	s.save(s.lease(bob), b)
 
+	expect.OK(s, old.Confirm(s.ctx))
 	expect.OK(s, old.Release(s.ctx))
+	<-old.Ended()
 	current := s.lease(alice)
+	expect.Is(s, old.Confirm(s.ctx), store.ErrLeaseLost)
 	expect.Is(s, old.Save(s.ctx, txmgr.Record{}, []txmgr.Payment{a}), store.ErrLeaseLost)
 	expect.OK(s, old.Release(s.ctx)) // which must not end the new one
 	s.save(current, a)
@@ -260,7 +326,12 @@ func findsByState(s *suite) {
 	accounts, err := s.store.Unfinished(s.ctx)
 	expect.OK(s, err)
 	expect.Equal(s, "the accounts with work", fmt.Sprint(accounts), fmt.Sprint([]store.Account{alice}))
-	expect.Equal(s, "all entries", keysOf(s.collect(s.store.All(s.ctx))), "pending doubt held first second third mined final other")
+	var groups []string
+	all := s.collect(s.store.All(s.ctx))
+	for _, group := range [][]txmgr.Payment{all[:2], all[2:6], all[6:]} {
+		groups = append(groups, strings.Join(slices.Sorted(strings.FieldsSeq(keysOf(group))), " "))
+	}
+	expect.Equal(s, "all entries: in flight, queued and ended", strings.Join(groups, "; "), "doubt pending; first held second third; final mined other")
 }
 
 func findsByTime(s *suite) {
@@ -291,7 +362,7 @@ func movesEntries(s *suite) {
 	s.save(from, b)
 	expect.Is(s, from.Move(s.ctx, []txmgr.Payment{a, b}, bob.From), txmgr.ErrConflict)
 	expect.OK(s, from.Move(s.ctx, []txmgr.Payment{a}, bob.From))
-	moved, err := to.Queued(s.ctx, 0, roomy)
+	moved, err := to.Queued(s.ctx, 0, 10)
 	expect.OK(s, err)
 	expect.Equal(s, "the queue that it moved to", keysOf(moved), "a")
 	for _, stale := range []txmgr.Payment{a, moved[0]} {
@@ -329,7 +400,9 @@ func feedsChanges(s *suite) {
 	expect.Equal(s, "the steps, with block, reorged and final", strings.Join(steps, " "),
 		">queued,0,false,false queued>pending,0,false,false pending>mined,1,false,false mined>in_doubt,0,true,false in_doubt>mined,1,false,false mined>mined,1,false,true")
 
-	last := cursors[len(cursors)-1]
+	last, err := s.store.LastCursor(s.ctx)
+	expect.OK(s, err)
+	expect.Equal(s, "the last cursor", last, cursors[len(cursors)-1])
 	for deleted := 1; deleted > 0; {
 		deleted, _ = s.store.Forget(s.ctx, time.Now().Add(time.Hour))
 	}
@@ -339,13 +412,17 @@ func feedsChanges(s *suite) {
 	}
 }
 
-func bindsChains(s *suite) {
-	for _, id := range []uint64{1337, 1} {
-		saved, err := s.store.BindChain(s.ctx, "dev", id)
+func keepsMarks(s *suite) {
+	for _, initial := range []uint64{0, 1} {
+		value, err := s.store.Mark(s.ctx, "mark", initial)
 		expect.OK(s, err)
-		expect.Equal(s, fmt.Sprint("the chain's id after binding it to ", id), saved, 1337)
+		expect.Equal(s, fmt.Sprint("a mark that began at 0, when asked for with ", initial), value, 0)
 		s.restart()
 	}
+	expect.OK(s, s.store.SetMark(s.ctx, "mark", math.MaxUint64))
+	value, err := s.store.Mark(s.ctx, "mark", 0)
+	expect.OK(s, err)
+	expect.Equal(s, "the mark once it is set", value, math.MaxUint64)
 }
 
 func obeysContexts(s *suite) {

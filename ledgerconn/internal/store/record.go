@@ -1,4 +1,4 @@
-package boltstore
+package store
 
 import (
 	"cmp"
@@ -10,13 +10,14 @@ import (
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
 
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/boltfile"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
 )
 
-// record is an entry on disk, as JSON.
+// recordFormat is the version of the records that are written.
+const recordFormat = 2
+
+// record is an entry as every Store keeps it, in JSON.
 type record struct {
 	// Format is absent from a record of format 1, which stays as it is until its entry changes.
 	Format   uint64         `json:"format"`
@@ -46,6 +47,7 @@ type record struct {
 	Accepted     bool        `json:"accepted,omitzero"`
 	NonceFree    bool        `json:"nonce_free,omitzero"`
 	ResendOnce   bool        `json:"resend_once,omitzero"`
+	RaiseOnce    bool        `json:"raise_once,omitzero"`
 	Cancel       txmgr.Cause `json:"cancel,omitzero"`
 	CancelNote   string      `json:"cancel_note,omitzero"`
 	Requeue      bool        `json:"requeue,omitzero"`
@@ -101,12 +103,13 @@ func (s *signed) UnmarshalText(text []byte) error {
 	return cmp.Or(err, s.tx.UnmarshalBinary(raw))
 }
 
-func encode(e store.Entry) ([]byte, error) {
+// EncodeEntry returns an entry's record.
+func EncodeEntry(e Entry) ([]byte, error) {
 	r := record{
-		Format: format.Version, Key: e.Key, Sequence: e.Sequence, Version: e.Version, Chain: e.Chain, From: e.From,
+		Format: recordFormat, Key: e.Key, Sequence: e.Sequence, Version: e.Version, Chain: e.Chain, From: e.From,
 		To: *cmp.Or(e.Content.To, new(common.Address)), Value: (*hexutil.Big)(e.Content.Value), Data: e.Content.Data, Gas: e.Content.Gas, Expiry: e.Expiry,
 		State: e.State, Reason: e.Reason, Held: e.Held, Unproven: e.Unproven, ClearedBelow: e.ClearedBelow,
-		Since: e.Since, Accepted: e.Accepted, NonceFree: e.Released, ResendOnce: e.ResendOnce, Cancel: e.Cancel, CancelNote: e.CancelNote, Requeue: e.Requeue,
+		Since: e.Since, Accepted: e.Accepted, NonceFree: e.Released, ResendOnce: e.ResendOnce, RaiseOnce: e.RaiseOnce, Cancel: e.Cancel, CancelNote: e.CancelNote, Requeue: e.Requeue,
 		Result: e.Inclusion.Result, MinedHash: e.Inclusion.Hash, Block: e.Inclusion.Block, BlockHash: e.Inclusion.BlockHash,
 		SubmittedAt: e.SubmittedAt, SignedAt: e.SignedAt, SentAt: e.SentAt, FinalAt: e.FinalAt, Sends: e.Sends,
 	}
@@ -123,10 +126,11 @@ func encode(e store.Entry) ([]byte, error) {
 	return json.Marshal(r)
 }
 
-func decode(data []byte) (store.Entry, error) {
+// DecodeEntry reads a record of any format so far.
+func DecodeEntry(data []byte) (Entry, error) {
 	var r record
 	if err := json.Unmarshal(data, &r); err != nil {
-		return store.Entry{}, fmt.Errorf("%w: %w", boltfile.ErrDamaged, err)
+		return Entry{}, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	if r.Format == 0 {
 		r.upgrade()
@@ -135,7 +139,7 @@ func decode(data []byte) (store.Entry, error) {
 		Key: r.Key, Sequence: r.Sequence, Version: r.Version, Expiry: r.Expiry,
 		Content: fees.Content{To: &r.To, Value: r.Value.ToInt(), Data: r.Data, Gas: r.Gas},
 		State:   r.State, Reason: r.Reason, Held: r.Held, Unproven: r.Unproven, ClearedBelow: r.ClearedBelow,
-		Since: r.Since, Accepted: r.Accepted, Released: r.NonceFree, ResendOnce: r.ResendOnce, Cancel: r.Cancel, CancelNote: r.CancelNote, Requeue: r.Requeue,
+		Since: r.Since, Accepted: r.Accepted, Released: r.NonceFree, ResendOnce: r.ResendOnce, RaiseOnce: r.RaiseOnce, Cancel: r.Cancel, CancelNote: r.CancelNote, Requeue: r.Requeue,
 		Inclusion:   txmgr.Inclusion{Result: r.Result, Hash: r.MinedHash, Block: r.Block, BlockHash: r.BlockHash},
 		SubmittedAt: r.SubmittedAt, SignedAt: r.SignedAt, SentAt: r.SentAt, FinalAt: r.FinalAt, Sends: r.Sends,
 	}
@@ -143,7 +147,7 @@ func decode(data []byte) (store.Entry, error) {
 	var err error
 	p.Content, p.Options, err = txmgr.UserOptions(r.Options).Apply(p.Content)
 	if err != nil {
-		return store.Entry{}, fmt.Errorf("%w: %w", boltfile.ErrDamaged, err)
+		return Entry{}, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	if r.Receipt != nil {
 		p.Receipt = &txmgr.Receipt{Receipt: r.Receipt, Failed: r.Result == txmgr.Failed, Fee: r.Fee.ToInt()}
@@ -155,10 +159,10 @@ func decode(data []byte) (store.Entry, error) {
 		p.Variants = append(p.Variants, txmgr.Variant{Tx: v.Tx.tx, Empty: v.Empty, Sends: v.Sends, Refusals: v.Refusals})
 		p.Nonce = v.Tx.tx.Nonce()
 	}
-	return store.Entry{Chain: r.Chain, From: r.From, Payment: p}, nil
+	return Entry{Chain: r.Chain, From: r.From, Payment: p}, nil
 }
 
-// accountRecord is a txmgr.Record on disk, as JSON.
+// accountRecord is a txmgr.Record in JSON.
 type accountRecord struct {
 	Floor uint64 `json:"floor"`
 	// Unknown holds the first nonce, the end and the sequence of each span.
@@ -166,23 +170,21 @@ type accountRecord struct {
 	Paused  bool        `json:"paused,omitzero"`
 }
 
-func putAccount(tx boltfile.Tx, prefix []byte, r txmgr.Record) error {
+// EncodeAccount returns an account's record.
+func EncodeAccount(r txmgr.Record) ([]byte, error) {
 	saved := accountRecord{Floor: r.Floor, Paused: r.Paused}
 	for _, span := range r.Unknown {
 		saved.Unknown = append(saved.Unknown, [3]uint64{span.First, span.End, span.Through})
 	}
-	data, err := json.Marshal(saved)
-	if err != nil {
-		return err
-	}
-	return tx.Put(accounts, prefix, data)
+	return json.Marshal(saved)
 }
 
-func getAccount(tx boltfile.Tx, prefix []byte) (txmgr.Record, error) {
+// DecodeAccount reads an account's record. No data gives the zero Record.
+func DecodeAccount(data []byte) (txmgr.Record, error) {
 	var saved accountRecord
-	if data := tx.Get(accounts, prefix); data != nil {
+	if len(data) > 0 {
 		if err := json.Unmarshal(data, &saved); err != nil {
-			return txmgr.Record{}, fmt.Errorf("%w: %w", boltfile.ErrDamaged, err)
+			return txmgr.Record{}, fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 	}
 	r := txmgr.Record{Floor: saved.Floor, Paused: saved.Paused}
