@@ -15,7 +15,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/internal/endpoint"
 	"github.com/rpcrotor/rpcrotor/internal/settings"
 	"github.com/rpcrotor/rpcrotor/internal/text"
-	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/yamlconf"
+	"github.com/rpcrotor/rpcrotor/internal/yamlconf"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
 
@@ -107,7 +107,7 @@ func ParseChain(data []byte, name string) (Config, error) {
 		if skip {
 			others = append(others, chain)
 		}
-		return skip
+		return skip || path == "outbox" // which is for rpcprobe serve
 	})
 	if err != nil {
 		return Config{}, err

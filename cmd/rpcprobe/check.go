@@ -23,6 +23,11 @@ func checkCommand() *cli.Command {
 	}
 }
 
+type checkedFile struct {
+	Chains   []checkedChain `json:"chains"`
+	Accounts []string       `json:"accounts,omitempty"`
+}
+
 type checkedChain struct {
 	Name      string   `json:"name"`
 	Network   string   `json:"network,omitzero"`
@@ -43,15 +48,33 @@ func checkAction(_ context.Context, cmd *cli.Command) error {
 		}
 		checked = append(checked, one)
 	}
+	var accounts []string
+	if err == nil {
+		accounts, err = outboxAccounts(chains)
+	}
 	if err != nil {
 		complain(asFlags(err))
 		return exit(1)
 	}
 	if cmd.Bool("json") {
-		return printJSON(map[string][]checkedChain{"chains": checked})
+		return printJSON(checkedFile{Chains: checked, Accounts: accounts})
 	}
 	for _, c := range checked {
 		fmt.Printf("%s: %s\n", c.Name, strings.Join(c.Endpoints, ", "))
 	}
+	if len(accounts) > 0 {
+		fmt.Printf("the outbox's accounts: %s\n", strings.Join(accounts, ", "))
+	}
 	return nil
+}
+
+func outboxAccounts(chains []input.Chain) (accounts []string, err error) {
+	cfg, err := outboxConfig(chains)
+	if cfg == nil {
+		return nil, err
+	}
+	for _, a := range cfg.Outbox.Accounts {
+		accounts = append(accounts, a.Address.Hex())
+	}
+	return accounts, nil
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -23,24 +24,28 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/gateway"
+	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/input"
+	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/payments"
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/probe"
+	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
 
 const (
 	maxConnections = 8192
-	// drainTime is inside the 30 s that supervisors usually give.
-	drainTime = 25 * time.Second
+	// Together these are inside the 30 s that supervisors usually give.
+	drainTime, closeTime = 25 * time.Second, 3 * time.Second
 )
 
 func serveCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "serve",
-		Usage:     "put the rotating client behind a local JSON-RPC URL",
+		Usage:     "put the rotating client, and an outbox, behind a local URL",
 		ArgsUsage: "[URL | FILE | -]...",
 		Description: "Each chain is at /NAME, and an only one also at /. SIGHUP reloads the files,\n" +
 			"and SIGTERM drains. RPCPROBE_TOKEN is the token that callers must show, as\n" +
-			"any address but loopback needs. RPCPROBE_REDIS_URL joins a fleet.",
+			"any address but loopback needs. RPCPROBE_REDIS_URL joins a fleet. A file\n" +
+			"with an outbox adds the payments API at /v1/, and always needs the token.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "listen", Usage: "the `ADDR`ess", Value: "127.0.0.1:8545"},
 			&cli.StringSliceFlag{Name: "allow", Usage: "pass on a `METHOD` that uses a node's keys or administers it"},
@@ -76,6 +81,18 @@ func gatewayConfig(cmd *cli.Command) (gateway.Config, error) {
 	return cfg, nil
 }
 
+// server is one run of rpcprobe serve.
+type server struct {
+	cmd     *cli.Command
+	cfg     gateway.Config
+	gateway *gateway.Gateway
+	// families remembers what each chain was found to be, for a reload at which no endpoint answers.
+	families map[string]provider.Family
+	// conn and payments are nil unless the file has an outbox.
+	conn     *ledgerconn.Conn
+	payments *payments.Service
+}
+
 func serveAction(ctx context.Context, cmd *cli.Command) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -83,58 +100,147 @@ func serveAction(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	g, families := gateway.New(cfg), map[string]provider.Family{}
-	load := func() error {
-		chains, err := chainsOf(cmd, cmd.Args().Slice())
-		if err != nil {
-			return err
-		}
-		eachList(chains, func(i int, list *probe.List) {
-			chains[i].Family = cmp.Or(list.Family(ctx, 2*time.Second), families[chains[i].Name])
-		})
-		for i, c := range chains {
-			if c.Family == "" {
-				cfg.Log.Warn().Str("chain", c.Name).Msg("no endpoint answers, so it is taken to be an Ethereum one: --family says otherwise")
-			}
-			chains[i].Family, families[c.Name] = cmp.Or(c.Family, provider.Ethereum), c.Family
-		}
-		return asFlags(g.Load(ctx, chains))
-	}
-	if err := load(); err != nil {
+	s := &server{cmd: cmd, cfg: cfg, gateway: gateway.New(cfg), families: map[string]provider.Family{}}
+	chains, err := s.readChains(ctx)
+	if err != nil {
 		return err
 	}
+	// Before the outbox is opened, so that a server which cannot start sends nothing.
 	listener, err := net.Listen("tcp", cmd.String("listen"))
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
-	server := &http.Server{Handler: g, ReadTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10, ErrorLog: log.New(cfg.Log, "", 0)}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(netutil.LimitListener(listener, maxConnections)) }()
-	for _, name := range g.Names() {
-		fmt.Printf("serving a chain of the %s family at http://%s/%s\n", cmp.Or(families[name], provider.Ethereum), listener.Addr(), url.PathEscape(name))
+	defer listener.Close()
+	defer s.close()
+	if err := s.openOutbox(ctx, chains); err != nil {
+		return err
 	}
+	if err := s.gateway.Load(ctx, chains); err != nil {
+		return asFlags(err)
+	}
+	return s.serve(ctx, listener, hangups)
+}
 
+// readChains reads the sources, and finds out the family of each chain.
+func (s *server) readChains(ctx context.Context) ([]input.Chain, error) {
+	chains, err := chainsOf(s.cmd, s.cmd.Args().Slice())
+	if err != nil {
+		return nil, err
+	}
+	eachList(chains, func(i int, list *probe.List) {
+		chains[i].Family = cmp.Or(list.Family(ctx, 2*time.Second), s.families[chains[i].Name])
+	})
+	for i, c := range chains {
+		if c.Family == "" {
+			s.cfg.Log.Warn().Str("chain", c.Name).Msg("no endpoint answers, so it is taken to be an Ethereum one: --family says otherwise")
+		}
+		chains[i].Family, s.families[c.Name] = cmp.Or(c.Family, provider.Ethereum), c.Family
+	}
+	return chains, nil
+}
+
+// outboxConfig returns nil unless the chains came from a file that has an outbox.
+func outboxConfig(chains []input.Chain) (*payments.Config, error) {
+	file := chains[0].File
+	if file == nil {
+		return nil, nil
+	}
+	cfg, err := payments.ParseConfig(file.Data, file.Dir)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Origin, err)
+	}
+	return cfg, nil
+}
+
+// openOutbox starts the file's outbox, if it has one, on the Ethereum chains.
+func (s *server) openOutbox(ctx context.Context, chains []input.Chain) error {
+	cfg, err := outboxConfig(chains)
+	if cfg == nil {
+		return err
+	}
+	if strings.TrimSpace(s.cfg.Token) == "" {
+		return errors.New("an outbox holds keys, so it needs a token, on loopback too: set RPCPROBE_TOKEN")
+	}
+	connConfig := chains[0].File.Config
+	connConfig.Chains = map[string]ledgerconn.ChainConfig{}
+	for _, c := range chains {
+		if c.Family == provider.Ethereum {
+			connConfig.Chains[c.Name] = s.gateway.Instrument(c)
+		}
+	}
+	if len(connConfig.Chains) == 0 {
+		return errors.New("an outbox needs a chain of the ethereum family")
+	}
+	s.conn, err = ledgerconn.Open(ctx, connConfig)
+	if err != nil {
+		return asFlags(err)
+	}
+	s.payments, err = payments.Open(ctx, cfg, s.conn, s.cfg.Log)
+	if err != nil {
+		return err
+	}
+	s.gateway.Mount(s.payments.Handler(), s.conn, s.payments.Outbox())
+	return nil
+}
+
+func (s *server) serve(ctx context.Context, listener net.Listener, hangups <-chan os.Signal) error {
+	web := &http.Server{Handler: s.gateway, ReadTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10, ErrorLog: log.New(s.cfg.Log, "", 0)}
+	failed := make(chan error, 1)
+	go func() { failed <- web.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	for _, name := range s.gateway.Names() {
+		fmt.Printf("serving a chain of the %s family at http://%s/%s\n", cmp.Or(s.families[name], provider.Ethereum), listener.Addr(), url.PathEscape(name))
+	}
+	if s.payments != nil {
+		web.RegisterOnShutdown(s.payments.Drain)
+		fmt.Printf("serving the outbox at http://%s%soutbox\n", listener.Addr(), payments.Prefix)
+	}
 	for {
 		select {
 		case err := <-failed:
 			return err
 		case <-hangups:
-			if slices.Contains(cmd.Args().Slice(), "-") {
-				cfg.Log.Error().Msg("not reloaded: standard input cannot be read again")
-			} else if err := load(); err != nil {
-				cfg.Log.Error().Err(err).Msg("not reloaded: the old configuration stays")
-			} else {
-				cfg.Log.Info().Strs("chains", g.Names()).Msg("reloaded")
-			}
+			s.reload(ctx)
 		case <-ctx.Done():
-			cfg.Log.Info().Msg("draining")
+			s.cfg.Log.Info().Msg("draining")
 			draining, cancel := context.WithTimeout(context.Background(), drainTime)
-			if server.Shutdown(draining) != nil {
-				_ = server.Close()
+			if web.Shutdown(draining) != nil {
+				_ = web.Close()
 			}
 			cancel()
-			g.Close()
 			return nil
 		}
+	}
+}
+
+func (s *server) reload(ctx context.Context) {
+	if slices.Contains(s.cmd.Args().Slice(), "-") {
+		s.cfg.Log.Error().Msg("not reloaded: standard input cannot be read again")
+		return
+	}
+	chains, err := s.readChains(ctx)
+	if err == nil {
+		err = asFlags(s.gateway.Load(ctx, chains))
+	}
+	if err != nil {
+		s.cfg.Log.Error().Err(err).Msg("not reloaded: the old configuration stays")
+		return
+	}
+	s.cfg.Log.Info().Strs("chains", s.gateway.Names()).Msg("reloaded")
+	if s.payments != nil {
+		s.cfg.Log.Warn().Msg("the outbox's own settings, such as its accounts and limits, change only at a restart")
+	}
+}
+
+func (s *server) close() {
+	closing, cancel := context.WithTimeout(context.Background(), closeTime)
+	defer cancel()
+	if s.payments != nil {
+		if err := s.payments.Close(closing); err != nil {
+			s.cfg.Log.Error().Err(err).Msg("the outbox did not close cleanly")
+		}
+	}
+	s.gateway.Close()
+	if s.conn != nil {
+		_ = s.conn.Close(closing) // the process is about to end
 	}
 }

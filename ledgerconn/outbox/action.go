@@ -58,6 +58,9 @@ func (o *Outbox) Do(action Action, key string) error {
 		if err == nil && o.chains[e.Chain] == nil {
 			err = unknownChain(e.Chain)
 		}
+		if err == nil && action == ActionRetry && e.State.Ended() { // the limits may be tighter than when it was submitted
+			err = o.cfg.Limits[e.From].check(entryOf(e).Intent)
+		}
 		if err == nil {
 			err = o.command(ctx, e.Account, action, key)
 		}

@@ -50,10 +50,10 @@ func validKey(key string) bool {
 	return key != "" && len(key) <= maxKey && text.Clean(key, maxKey) == key
 }
 
-func unknownChain(name string) error { return invalid("Chain", "the Conn has no chain %.40q", name) }
+func unknownChain(name string) error { return invalid("Chain", "there is no chain %.40q", name) }
 
 func unknownAccount(address common.Address) error {
-	return invalid("From", "%s is not among the Config's Accounts", address)
+	return invalid("From", "%s is not among the outbox's accounts", address)
 }
 
 // lastTime is the latest that a record can hold, in any time zone.
@@ -94,7 +94,7 @@ func (o *Outbox) admit(i Intent, given *types.Transaction) error {
 		return unknownChain(i.Chain)
 	case given != nil:
 	case i.Pool != "" && o.cfg.Pools[i.Pool] == nil:
-		return invalid("Pool", "the Config has no pool %.40q", i.Pool)
+		return invalid("Pool", "there is no pool %.40q", i.Pool)
 	case i.Pool == "" && !signable:
 		return unknownAccount(i.From)
 	case authorizes(i.From) || slices.ContainsFunc(o.cfg.Pools[i.Pool], authorizes):

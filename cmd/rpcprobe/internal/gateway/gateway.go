@@ -2,12 +2,9 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"net/http"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -52,6 +49,10 @@ type Gateway struct {
 	closing         context.Context // ends when Close begins
 	stop            context.CancelFunc
 
+	// These are set by Mount, before anything is served.
+	api     http.Handler
+	apiConn *ledgerconn.Conn
+
 	mu     sync.RWMutex
 	chains map[string]*chain
 }
@@ -66,7 +67,9 @@ type chain struct {
 	client  *provider.Client
 	filters *filters
 	member  *fleet.Member
-	users   sync.WaitGroup
+	// borrowed says that the client is the outbox's, which closes it.
+	borrowed bool
+	users    sync.WaitGroup
 
 	checking sync.Mutex
 	checkAt  time.Time // when checked no longer holds
@@ -84,124 +87,18 @@ func New(cfg Config) *Gateway {
 	return g
 }
 
-func label(name string) string { return cmp.Or(name, "default") }
-
-func (g *Gateway) dial(ctx context.Context, in input.Chain) (c *chain, err error) {
-	c = &chain{Chain: in, dialect: dialect.Named(string(in.Family)), log: g.cfg.Log.With().Str("chain", label(in.Name)).Logger()}
+// Instrument returns a chain's configuration with the gateway's metrics and log.
+func (g *Gateway) Instrument(in input.Chain) ledgerconn.ChainConfig {
 	cfg := in.Config
-	cfg.Options = append(slices.Clone(cfg.Options),
-		provider.WithHook(g.metrics.Hook(label(in.Name))), provider.WithLogger(c.log))
-	if in.Family != provider.Ethereum {
-		c.RPC, err = cfg.DialRPC(ctx, in.Family)
-		return c, err
-	}
-	client, err := cfg.Dial(ctx)
-	if err == nil {
-		c.RPC, c.client = client.RPC, client
-	}
-	return c, err
-}
-
-// Load serves the chains in place of the last, and drops no call. On an error, nothing changes. One runs at a time.
-func (g *Gateway) Load(ctx context.Context, chains []input.Chain) (err error) {
-	g.mu.RLock()
-	old := g.chains
-	g.mu.RUnlock()
-	fresh := map[string]*chain{}
-	defer func() {
-		for _, c := range fresh {
-			c.Close()
-		}
-	}()
-	for _, in := range chains {
-		if err := CheckName(in.Name); err != nil {
-			return err
-		}
-		c, err := g.dial(ctx, in)
-		if err != nil {
-			return fmt.Errorf("chain %s: %w", label(in.Name), err)
-		}
-		fresh[in.Name] = c
-		if old[in.Name] == nil || in.Config.ChainID != 0 {
-			continue
-		}
-		if otherNetworks(old[in.Name], c) {
-			was, now := old[in.Name].Status().Network, c.Status().Network
-			return fmt.Errorf("chain %s: its new endpoints serve chain %s, not %s; if that is meant, set chain_id or restart", label(in.Name), now, was)
-		}
-	}
-	next := map[string]*chain{}
-	for name, c := range fresh {
-		// A client that only gets other endpoints keeps its health and its memory of nonces.
-		if kept := old[name]; kept != nil && kept.Family == c.Family && reflect.DeepEqual(withoutEndpoints(kept.Config), withoutEndpoints(c.Config)) &&
-			kept.SetEndpoints(strings.Join(c.Config.URLs, "\n"), c.Config.Endpoints...) == nil {
-			next[name] = kept
-			continue
-		}
-		next[name] = c
-		c.inheritFilters(old[name])
-		if g.cfg.Fleet != nil {
-			c.member = fleet.Join(g.cfg.Fleet, c.RPC, g.cfg.Log)
-		}
-		delete(fresh, name)
-	}
-	g.swap(next)
-	return nil
-}
-
-// CheckName fails for a name under which no chain can be served.
-func CheckName(name string) error {
-	if slices.Contains([]string{"healthz", "status", "metrics"}, name) {
-		return fmt.Errorf("a chain cannot be named %s, which is a path of the gateway's own", name)
-	}
-	return nil
-}
-
-// inheritFilters takes over the filters and subscriptions of the chain that c replaces, unless that was another chain.
-func (c *chain) inheritFilters(old *chain) {
-	switch {
-	case c.client == nil:
-	case old == nil || old.filters == nil || otherNetworks(old, c):
-		c.filters = newFilters(c.client, c.log)
-	default:
-		c.filters = old.filters
-		c.filters.hub.SetClient(c.client)
-	}
-}
-
-func otherNetworks(a, b *chain) bool {
-	first, second := a.Status().Network, b.Status().Network
-	return first != second && first != "" && second != ""
-}
-
-func withoutEndpoints(cfg ledgerconn.ChainConfig) ledgerconn.ChainConfig {
-	cfg.URLs, cfg.Endpoints = nil, nil
+	cfg.Options = append(slices.Clone(cfg.Options), provider.WithHook(g.metrics.Hook(label(in.Name))), provider.WithLogger(g.logOf(in)))
 	return cfg
 }
 
-func (g *Gateway) swap(next map[string]*chain) {
-	g.mu.Lock()
-	old := g.chains
-	g.chains = next
-	g.mu.Unlock()
-	for name, c := range old {
-		g.metrics.Watch(label(name), nil)
-		if successor := next[name]; successor != c {
-			g.retiring.Go(func() {
-				c.users.Wait()
-				if c.filters != nil && (successor == nil || successor.filters != c.filters) {
-					c.filters.close()
-				}
-				if c.member != nil {
-					c.member.Leave()
-				}
-				c.Close()
-			})
-		}
-	}
-	for name, c := range next {
-		g.metrics.Watch(label(name), c.RPC)
-	}
+// Mount serves an outbox's API under /v1/, behind the token. The gateway then uses the clients
+// of the outbox's Conn, so that the two share their rate limits and their knowledge. Call it before Load.
+func (g *Gateway) Mount(api http.Handler, conn *ledgerconn.Conn, box metrics.Outbox) {
+	g.api, g.apiConn = api, conn
+	g.metrics.WatchOutbox(box)
 }
 
 // Close waits for the requests under way, and closes the WebSockets.

@@ -73,6 +73,9 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.status(w)
 	case reading && r.URL.Path == "/metrics":
 		g.scrape.ServeHTTP(w, r)
+	case g.api != nil && strings.HasPrefix(r.URL.Path, "/v1/"):
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		g.api.ServeHTTP(w, r)
 	case websocket.IsWebSocketUpgrade(r):
 		g.serveSocket(w, r)
 	case r.Method != http.MethodPost:

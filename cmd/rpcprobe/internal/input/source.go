@@ -32,6 +32,15 @@ type Chain struct {
 	Config ledgerconn.ChainConfig
 	Plan   settings.Plan
 	Family provider.Family // empty until it is given or found out
+	File   *File           // the configuration that it came from, if any
+}
+
+// File is a configuration in YAML or JSON.
+type File struct {
+	Origin string // its path, or other words for where it came from
+	Dir    string // where its relative paths start
+	Data   []byte
+	Config ledgerconn.Config
 }
 
 // Network is the chain that was asked for, if any.
@@ -66,7 +75,7 @@ func hasExtension(arg string, extensions ...string) bool {
 
 // Chains reads the sources. Its errors quote no URL.
 func (r Request) Chains() ([]Chain, error) {
-	configs, err := r.configs()
+	configs, file, err := r.configs()
 	if err != nil {
 		return nil, err
 	}
@@ -93,47 +102,47 @@ func (r Request) Chains() ([]Chain, error) {
 		if err != nil {
 			return nil, err
 		}
-		chains[i] = Chain{name, cfg, plan, r.Family}
+		chains[i] = Chain{name, cfg, plan, r.Family, file}
 	}
 	return chains, nil
 }
 
-func (r Request) configs() (map[string]ledgerconn.ChainConfig, error) {
+func (r Request) configs() (map[string]ledgerconn.ChainConfig, *File, error) {
 	var lists []string
 	for i, source := range r.Sources {
 		content, origin, err := r.read(source, i)
 		if err == nil && isConfig(source, content) {
-			return r.parseConfig(content, origin)
+			return r.parseConfig(&File{Origin: origin, Dir: filepath.Dir(source), Data: []byte(content)})
 		}
 		list := content
 		if err == nil {
 			list, err = listIn(content)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", origin, err)
+			return nil, nil, fmt.Errorf("%s: %w", origin, err)
 		}
 		lists = append(lists, list)
 	}
 	if len(r.Sources) == 0 {
 		lists = []string{os.Getenv("RPC_URLS")}
 		if urls, err := endpoint.ParseList(lists[0]); err != nil {
-			return nil, fmt.Errorf("RPC_URLS: %w", err)
+			return nil, nil, fmt.Errorf("RPC_URLS: %w", err)
 		} else if len(urls) == 0 {
-			return nil, ErrNone
+			return nil, nil, ErrNone
 		}
 	}
-	return map[string]ledgerconn.ChainConfig{"": {URLs: lists}}, nil
+	return map[string]ledgerconn.ChainConfig{"": {URLs: lists}}, nil, nil
 }
 
-func (r Request) parseConfig(content, origin string) (map[string]ledgerconn.ChainConfig, error) {
+func (r Request) parseConfig(file *File) (_ map[string]ledgerconn.ChainConfig, _ *File, err error) {
 	if len(r.Sources) > 1 {
-		return nil, errors.New("a YAML file cannot be mixed with other URLs")
+		return nil, nil, errors.New("a YAML file cannot be mixed with other URLs")
 	}
-	cfg, err := ledgerconn.ParseChain([]byte(content), r.Chain)
+	file.Config, err = ledgerconn.ParseChain(file.Data, r.Chain)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", origin, err)
+		return nil, nil, fmt.Errorf("%s: %w", file.Origin, err)
 	}
-	return cfg.Chains, nil
+	return file.Config.Chains, file, nil
 }
 
 // read returns a source's text, and a name for it that holds no key.

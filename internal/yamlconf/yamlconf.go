@@ -127,6 +127,9 @@ func (d *decoder) mapping(n *yaml.Node, v reflect.Value, path string, set map[st
 		if path == "" && strings.HasPrefix(strings.ToLower(key.Value), "x-") { // a place for anchors, as in Docker Compose
 			continue
 		}
+		if path == "" && d.skip(strings.ToLower(key.Value), 1) { // a section that another reader knows
+			continue
+		}
 		name, into, err := member(v, key.Value)
 		if err != nil {
 			return fail(key, path, "%v", err)
@@ -238,9 +241,7 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path string) error {
 	case *string:
 		*into = value
 	case *time.Duration:
-		if *into, err = time.ParseDuration(strings.ToLower(strings.ReplaceAll(value, " ", ""))); err != nil || *into < 0 {
-			err = errors.New("must be a time with its unit, such as 3s or 500ms")
-		}
+		*into, err = ParseDuration(value)
 	default:
 		err = number(value, v)
 	}
@@ -248,6 +249,15 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path string) error {
 		return fail(n, path, "%v", err)
 	}
 	return nil
+}
+
+// ParseDuration reads a time that is not negative, in any letter case and with any spaces.
+func ParseDuration(value string) (time.Duration, error) {
+	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(value, " ", "")))
+	if err != nil || d < 0 {
+		return 0, errors.New("must be a time with its unit, such as 3s or 500ms")
+	}
+	return d, nil
 }
 
 // Leading zeros are left out, as YAML would read them as octal.
