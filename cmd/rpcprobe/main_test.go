@@ -271,8 +271,9 @@ func hold(ts *testscript.TestScript, _ bool, args []string) {
 
 func TestBinaryLinksNoNode(t *testing.T) {
 	for pkg, banned := range map[string][]string{
-		".":              {"go-ethereum/node", "go-ethereum/eth\n", "go-ethereum/core\n", "pebble"},
-		"../../provider": {"go-ethereum/node", "go-ethereum/core\n", "charm", "yaml", "bbolt", "redis", "prometheus"},
+		".":                       {"go-ethereum/node", "go-ethereum/eth\n", "go-ethereum/core\n", "pebble"},
+		"../../provider":          {"go-ethereum/node", "go-ethereum/core\n", "charm", "yaml", "bbolt", "redis", "prometheus", "pgx", "huma"},
+		"../../ledgerconn/outbox": {"pgx", "huma"},
 	} {
 		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", pkg).Output()
 		expect.OK(t, err)
