@@ -101,7 +101,7 @@ func ParseChain(data []byte, name string) (Config, error) {
 	}
 	var cfg Config
 	var others []string
-	lines, err := yamlconf.Decode(data, &cfg, func(path string, depth int) bool {
+	source, err := yamlconf.Decode(data, &cfg, func(path string, depth int) bool {
 		chain, isChain := strings.CutPrefix(path, "chains.")
 		skip := isChain && depth == 2 && name != "" && chain != name
 		if skip {
@@ -115,8 +115,15 @@ func ParseChain(data []byte, name string) (Config, error) {
 	if len(cfg.Chains) == 0 && len(others) > 0 {
 		return Config{}, fmt.Errorf("there is no chain %.40q: the file has %s", name, strings.Join(slices.Sorted(slices.Values(others)), ", "))
 	}
-	if key, err := cfg.check(lines); err != nil {
-		return Config{}, fmt.Errorf("line %d: %s: %w", max(lines[key], 1), key, err)
+	for name, c := range cfg.Chains {
+		for i, list := range c.URLs {
+			if source.Quoted[fmt.Sprintf("chains.%s.urls[%d]", name, i)] {
+				c.URLs[i] = endpoint.Requote(list)
+			}
+		}
+	}
+	if key, err := cfg.check(source.Lines); err != nil {
+		return Config{}, fmt.Errorf("line %d: %s: %w", max(source.Lines[key], 1), key, err)
 	}
 	return cfg, nil
 }

@@ -117,7 +117,7 @@ func (d directEndpoints) SubscribePending(ctx context.Context, full bool, ch cha
 	if full {
 		source = d.streams.PendingBodies
 	}
-	return stream.SubscribePending(ctx, source, ch, func(result []byte) ([]byte, bool) { return result, true })
+	return stream.SubscribePending(ctx, source, stream.End, ch, func(result []byte) ([]byte, bool) { return result, true })
 }
 
 func (directEndpoints) WithoutQuorum(ctx context.Context) context.Context {

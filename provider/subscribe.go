@@ -50,13 +50,13 @@ func (c *Client) SubscribeFilterLogs(ctx context.Context, q ethereum.FilterQuery
 // It moves to another such endpoint if the socket breaks, and what arrives meanwhile is missed, as no pool can be replayed.
 // A hash comes once, unless 65,536 others have come since. It ends with an error on Close, and when its reader is 16,384 behind.
 func (c *Client) SubscribePendingTransactions(ctx context.Context, ch chan<- common.Hash) (ethereum.Subscription, error) {
-	return stream.SubscribePending(ctx, c.streams.PendingHashes, ch, dialect.Hash)
+	return stream.SubscribePending(ctx, c.streams.PendingHashes, stream.KeepWaiting, ch, dialect.Hash)
 }
 
 // SubscribeFullPendingTransactions is SubscribePendingTransactions for whole
 // transactions, which not every node offers. It leaves out those of types that go-ethereum does not know.
 func (c *Client) SubscribeFullPendingTransactions(ctx context.Context, ch chan<- *types.Transaction) (ethereum.Subscription, error) {
-	return stream.SubscribePending(ctx, c.streams.PendingBodies, ch, func(result []byte) (*types.Transaction, bool) {
+	return stream.SubscribePending(ctx, c.streams.PendingBodies, stream.KeepWaiting, ch, func(result []byte) (*types.Transaction, bool) {
 		tx := new(types.Transaction)
 		return tx, tx.UnmarshalJSON(result) == nil
 	})

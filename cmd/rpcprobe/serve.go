@@ -33,7 +33,7 @@ import (
 
 const (
 	maxConnections = 8192
-	// Together these are inside the 30 s that supervisors usually give.
+	// The first is inside the 30 s that supervisors usually give. Only a send that hangs takes longer.
 	drainTime, closeTime = 25 * time.Second, 3 * time.Second
 )
 

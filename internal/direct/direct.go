@@ -53,8 +53,8 @@ type ChainReader interface {
 	Trail() []Block
 	// Query returns the addresses and topics whose logs it needs of the blocks that are being read, if it needs any.
 	Query() (q ethereum.FilterQuery, wanted bool)
-	// Step takes back so many of its latest blocks, and adds others. It must not change them.
-	Step(removed int, added []Block)
+	// Step takes back its latest blocks, which come without logs, and adds others. Both are oldest first. It must not change them.
+	Step(removed, added []Block)
 }
 
 // Block is a block as a ChainReader gets it. In a trail, it needs only its number and the two hashes.

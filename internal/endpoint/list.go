@@ -61,6 +61,15 @@ func ParseList(list string) ([]*url.URL, error) {
 // quoted matches a URL in quotes.
 var quoted = regexp.MustCompile(`["'][a-zA-Z]+://[^\s"']*[^\s"',;|]["']`)
 
+// Requote puts back the quotes that another format has taken from a value, if they made it one URL with a separator inside.
+func Requote(value string) string {
+	withQuotes := `"` + value + `"`
+	if words := wordsOf(withQuotes); len(words) == 1 && words[0] == value && strings.ContainsAny(value, ",;|") {
+		return withQuotes
+	}
+	return value
+}
+
 // wordsOf splits a line at its separators, but for those inside one quoted URL.
 func wordsOf(line string) (words []string) {
 	from := 0

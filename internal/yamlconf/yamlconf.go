@@ -24,26 +24,32 @@ import (
 // Lines holds the line of each key that was read, by its path, as in "chains.base.urls[0]".
 type Lines map[string]int
 
+// Source says how the keys that were read were written.
+type Source struct {
+	Lines  Lines
+	Quoted map[string]bool // by path, like Lines
+}
+
 // maxNodes stops aliases from making a small file into a huge value.
 const maxNodes = 200_000
 
 // Decode fills the struct that out points to. A key is a field's name in
 // snake_case, in any letter case. Variables in a value are taken from the environment. The value
 // at a path for which skip is true is not read, and neither is a top-level key that starts with "x-".
-func Decode(data []byte, out any, skip func(path string, depth int) bool) (Lines, error) {
+func Decode(data []byte, out any, skip func(path string, depth int) bool) (Source, error) {
 	var doc, extra yaml.Node
 	stream := yaml.NewDecoder(bytes.NewReader(data))
 	switch err := stream.Decode(&doc); {
 	case errors.Is(err, io.EOF):
-		return nil, errors.New("the file is empty")
+		return Source{}, errors.New("the file is empty")
 	case err != nil:
-		return nil, syntaxError(err, data)
+		return Source{}, syntaxError(err, data)
 	}
 	if err := stream.Decode(&extra); err == nil && extra.Content[0].Tag != "!!null" || err != nil && !errors.Is(err, io.EOF) {
-		return nil, errors.New("the file holds more than one YAML document")
+		return Source{}, errors.New("the file holds more than one YAML document")
 	}
-	d := decoder{lines: Lines{}, skip: skip}
-	return d.lines, d.fill(doc.Content[0], reflect.ValueOf(out).Elem(), "")
+	d := decoder{lines: Lines{}, quoted: map[string]bool{}, skip: skip}
+	return Source{d.lines, d.quoted}, d.fill(doc.Content[0], reflect.ValueOf(out).Elem(), "")
 }
 
 var flowVariable = regexp.MustCompile(`[\[{,]\s*[^\s"']*\$\{`)
@@ -64,10 +70,11 @@ func syntaxError(err error, data []byte) error {
 }
 
 type decoder struct {
-	lines Lines
-	nodes int
-	depth int // the keys above the one that is being read
-	skip  func(path string, depth int) bool
+	lines  Lines
+	quoted map[string]bool
+	nodes  int
+	depth  int // the keys above the one that is being read
+	skip   func(path string, depth int) bool
 }
 
 func fail(n *yaml.Node, path, format string, args ...any) error {
@@ -212,12 +219,18 @@ var environment = interpolate.LookupFunc(func(name string) (string, bool) {
 	return value, value != ""
 })
 
+// IsReference reports that $name in a text is surely meant as a variable. Otherwise the name may be the rest of a password, and must not be shown.
+func IsReference(text, name string) bool {
+	afterDelimiter := regexp.MustCompile(`(^|[^\pL\pN])\$` + regexp.QuoteMeta(name))
+	return strings.Contains(text, "${"+name) || name == strings.ToUpper(name) && afterDelimiter.MatchString(text)
+}
+
 // expand runs after parsing, so that a variable's value cannot change the file's structure.
 func expand(value string) (string, error) {
 	expanded, err := interpolate.Expand(value, environment, interpolate.WithNoUnset())
 	unset, isUnset := errors.AsType[*interpolate.UnsetVariableError](err)
 	switch {
-	case isUnset && (strings.Contains(value, "${"+unset.Name) || unset.Name == strings.ToUpper(unset.Name)):
+	case isUnset && IsReference(value, unset.Name):
 		return "", fmt.Errorf("needs the environment variable %s, which is not set", unset.Name)
 	case isUnset: // what follows the $ may be the rest of a password
 		return "", errors.New("has a $ before a name that is not in the environment; for a dollar sign, write $$")
@@ -231,6 +244,10 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path string) error {
 	if n.Kind != yaml.ScalarNode {
 		return fail(n, path, "must be a single value")
 	}
+	if n.Style == yaml.FoldedStyle && strings.Contains(" "+n.Value, " #") {
+		return fail(n, path, "has a # in a block after >, which joins its lines, so the comment would hide all that follows: use | or a list")
+	}
+	d.quoted[path] = n.Style == yaml.SingleQuotedStyle || n.Style == yaml.DoubleQuotedStyle
 	value, err := expand(n.Value)
 	if err != nil {
 		return fail(n, path, "%v", err)

@@ -86,7 +86,7 @@ func TestAPoolPassesOverAccountsThatMakeNoProgress(t *testing.T) {
 	_, err = r.Submit(keyOf(0), payment(0))
 	expect.Says(t, err, "other content")
 	for words, intent := range map[string]outbox.Intent{
-		"both a From and a Pool": {Chain: "dev", Pool: "payers", From: payer.Address}, "no pool": {Chain: "dev", Pool: "other"},
+		"both a From and a Pool": {Chain: "dev", Pool: "payers", From: payer.Address}, "no pool": {Chain: "dev", Pool: "other", To: recipient(0)},
 	} {
 		_, err := r.Submit("new", intent)
 		expect.Says(t, err, words)

@@ -52,7 +52,7 @@ func (s *Streams) FollowBlocks(ctx context.Context, prove bool, yield func(*foll
 		cursor.Close()
 		return err
 	}
-	return s.run(ctx, cursor, func(ctx context.Context, step follow.Step) error {
+	return s.run(ctx, cursor, refusalTimeout, func(ctx context.Context, step follow.Step) error {
 		blocks, err := background.Map(ctx, step.Added, complete)
 		if err != nil {
 			return err

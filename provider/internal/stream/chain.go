@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"slices"
 
 	"github.com/ethereum/go-ethereum"
 
@@ -22,11 +23,11 @@ func (s *Streams) FollowChain(ctx context.Context, reader direct.ChainReader) er
 		trail = append(trail, &follow.Block{Number: b.Number, Hash: b.Hash, Parent: b.Parent})
 	}
 	if len(trail) == 0 {
-		reader.Step(0, []direct.Block{blockOf(cursor.Tip())})
+		reader.Step(nil, []direct.Block{blockOf(cursor.Tip())})
 	} else {
 		cursor.Continue(trail)
 	}
-	return s.run(ctx, cursor, func(ctx context.Context, step follow.Step) error {
+	return s.run(ctx, cursor, sharedRefusalTimeout, func(ctx context.Context, step follow.Step) error {
 		q, wanted := reader.Query()
 		filter := FilterOf(q)
 		added, err := background.Map(ctx, step.Added, func(ctx context.Context, b *follow.Block) (block direct.Block, err error) {
@@ -36,10 +37,15 @@ func (s *Streams) FollowChain(ctx context.Context, reader direct.ChainReader) er
 			}
 			return block, err
 		})
-		if err == nil {
-			reader.Step(len(step.Removed), added)
+		if err != nil {
+			return err
 		}
-		return err
+		var removed []direct.Block
+		for _, b := range slices.Backward(step.Removed) {
+			removed = append(removed, blockOf(b))
+		}
+		reader.Step(removed, added)
+		return nil
 	})
 }
 

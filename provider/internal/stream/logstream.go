@@ -58,7 +58,7 @@ func (s *Streams) FollowLogs(ctx context.Context, q ethereum.FilterQuery, after 
 		}
 		return nil
 	}
-	return s.run(ctx, ls.cursor, ls.consume)
+	return s.run(ctx, ls.cursor, refusalTimeout, ls.consume)
 }
 
 // CloneQuery returns a deep copy, which leaves the caller free to change its own.

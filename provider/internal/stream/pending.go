@@ -3,6 +3,7 @@ package stream
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,10 +46,19 @@ type Pending struct {
 type pendingReader struct {
 	backlog chan []byte // closed if it overflows
 	bytes   atomic.Int64
+	lost    chan struct{} // signalled when the subscription cannot be renewed
 }
 
+// OnLoss says what a reader does while no endpoint takes the subscription.
+type OnLoss bool
+
+// The choices.
+const KeepWaiting, End OnLoss = false, true
+
+var errLost = errors.New("the subscription to pending transactions was lost, and no endpoint takes it again")
+
 // SubscribePending sends each notification that decode takes.
-func SubscribePending[T any](ctx context.Context, p *Pending, ch chan<- T, decode func(result []byte) (T, bool)) (ethereum.Subscription, error) {
+func SubscribePending[T any](ctx context.Context, p *Pending, onLoss OnLoss, ch chan<- T, decode func(result []byte) (T, bool)) (ethereum.Subscription, error) {
 	if ch == nil {
 		return nil, errNilChannel
 	}
@@ -72,6 +82,10 @@ func SubscribePending[T any](ctx context.Context, p *Pending, ch chan<- T, decod
 				}
 			case out <- item:
 				in, out = reader.backlog, nil
+			case <-reader.lost:
+				if onLoss == End {
+					return errLost
+				}
 			case <-quit:
 				return nil
 			case <-p.Group.Context().Done():
@@ -87,7 +101,7 @@ func (p *Pending) join() *pendingReader {
 	if p.readers == nil {
 		p.readers, p.seen = map[*pendingReader]struct{}{}, lru.NewBasicLRU[common.Hash, struct{}](rememberedPending)
 	}
-	reader := &pendingReader{backlog: make(chan []byte, maxPendingBacklog)}
+	reader := &pendingReader{backlog: make(chan []byte, maxPendingBacklog), lost: make(chan struct{}, 1)}
 	p.readers[reader] = struct{}{}
 	return reader
 }
@@ -145,6 +159,17 @@ func (p *Pending) keepUp(ctx context.Context, wait func(context.Context)) {
 			return
 		}
 		wait, _ = p.Listener.Subscribe(ctx, p.Params, p.notify) // the rotor logs why an endpoint fails
+		if wait == nil {
+			p.reportLoss()
+		}
+	}
+}
+
+func (p *Pending) reportLoss() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for reader := range p.readers {
+		background.Wake(reader.lost)
 	}
 }
 

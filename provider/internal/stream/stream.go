@@ -28,6 +28,8 @@ const (
 	// refusalTimeout is how long a step is tried again after the endpoints have
 	// refused it. The block may just have left the chain, or may not be indexed yet.
 	refusalTimeout = 2 * time.Minute
+	// sharedRefusalTimeout is the same for a reader that serves many, and can go on by asking for less.
+	sharedRefusalTimeout = 5 * time.Second
 )
 
 var (
@@ -56,12 +58,12 @@ type Streams struct {
 type consumer func(context.Context, follow.Step) error
 
 // run gives consume each step of the cursor, until that returns errStopped or cannot succeed. It closes the cursor.
-func (s *Streams) run(ctx context.Context, cursor *follow.Cursor, consume consumer) error {
+func (s *Streams) run(ctx context.Context, cursor *follow.Cursor, patience time.Duration, consume consumer) error {
 	defer cursor.Close()
 	ctx, cancel := s.Group.Bind(ctx)
 	defer cancel()
 	for {
-		switch err := s.advance(ctx, cursor, consume); {
+		switch err := s.advance(ctx, cursor, patience, consume); {
 		case err == nil:
 		case errors.Is(err, errStopped):
 			return nil
@@ -76,7 +78,7 @@ func (s *Streams) run(ctx context.Context, cursor *follow.Cursor, consume consum
 }
 
 // advance moves the cursor on by one step. It tries again for as long as waiting may help.
-func (s *Streams) advance(ctx context.Context, cursor *follow.Cursor, consume consumer) error {
+func (s *Streams) advance(ctx context.Context, cursor *follow.Cursor, patience time.Duration, consume consumer) error {
 	var refusedSince time.Time
 	warned := false
 	for pause := firstPause; ; pause = min(2*pause, maxPause) {
@@ -94,7 +96,7 @@ func (s *Streams) advance(ctx context.Context, cursor *follow.Cursor, consume co
 			refusedSince = time.Time{}
 		case refusedSince.IsZero():
 			refusedSince = time.Now()
-		case time.Since(refusedSince) > refusalTimeout:
+		case time.Since(refusedSince) > patience:
 			return fmt.Errorf("following the chain after block %d: %w", cursor.Tip().Number, err)
 		}
 		if pause == maxPause && !warned {
@@ -126,7 +128,7 @@ func (s *Streams) subscribe(cursor *follow.Cursor, consume consumer) ethereum.Su
 			case <-ctx.Done():
 			}
 		}()
-		return s.run(ctx, cursor, consume)
+		return s.run(ctx, cursor, refusalTimeout, consume)
 	})
 }
 

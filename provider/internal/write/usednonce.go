@@ -21,8 +21,9 @@ import (
 )
 
 const (
-	// maxBlocksSinceSend bounds the blocks that are read to show that a send did not use its own nonce.
-	maxBlocksSinceSend = 16
+	// maxBlocksSinceSend is how many of the newest blocks may have been made since a send. It does not
+	// follow the chain's pace, as a chain that makes blocks on demand can make many at once.
+	maxBlocksSinceSend = 32
 	// fastestPace stands in for the time between blocks until that is known.
 	fastestPace = 100 * time.Millisecond
 )
@@ -80,25 +81,43 @@ func (o Outcomes) usedBefore(ctx context.Context, n *node.Node, signed *dialect.
 		return n.Ask(ctx, call.NewRequest(dialect.Ethereum, method, []byte(params))).Result
 	}
 	head, err := chain.ParseBlock(ask(ctx, "eth_getBlockByNumber", `["latest",false]`))
-	recent := 2 + uint64(time.Since(sentAt)/max(cmp.Or(o.Heads.Pace(), fastestPace), fastestPace))
-	if err != nil || recent > maxBlocksSinceSend {
+	blocksSinceSend := 2 + uint64(time.Since(sentAt)/max(cmp.Or(o.Heads.Pace(), fastestPace), fastestPace))
+	if err != nil || blocksSinceSend > maxBlocksSinceSend {
 		return false
 	}
-	var depths []uint64
-	for depth := range min(recent, head.Number+1) {
+	numberAt := func(depth uint64) string { return hexutil.EncodeUint64(head.Number - min(depth, head.Number)) }
+	depths, used := depthsOfUse(ctx, signed.Tx.Nonce(), func(ctx context.Context, depth uint64) (uint64, bool) {
+		return dialect.Quantity(ask(ctx, "eth_getTransactionCount", fmt.Sprintf(`["%#x",%q]`, sender, numberAt(depth))))
+	})
+	clears, _ := background.Map(ctx, depths, func(ctx context.Context, depth uint64) (bool, error) {
+		block, _ := chain.ParseBlock(ask(ctx, "eth_getBlockByNumber", fmt.Sprintf(`[%q,false]`, numberAt(depth))))
+		return block != nil && block.Transactions != nil && !slices.Contains(block.Transactions, signed.Hash), nil
+	})
+	return used && !slices.Contains(clears, false)
+}
+
+// depthsOfUse reads an account's count at a few depths below the head, to narrow down the recent
+// blocks that can have used a nonce. It returns none if the nonce was used before all of them.
+func depthsOfUse(ctx context.Context, nonce uint64, countAt func(ctx context.Context, depth uint64) (uint64, bool)) (depths []uint64, used bool) {
+	type reading struct {
+		depth, count uint64
+		ok           bool
+	}
+	readings, _ := background.Map(ctx, []uint64{0, 2, 6, 14, maxBlocksSinceSend}, func(ctx context.Context, depth uint64) (reading, error) {
+		count, ok := countAt(ctx, depth)
+		return reading{depth, count, ok}, nil
+	})
+	first, end := uint64(0), uint64(maxBlocksSinceSend)
+	for _, r := range readings {
+		if r.ok && r.count <= nonce {
+			end = r.depth
+			break
+		} else if r.ok {
+			first, used = r.depth, true
+		}
+	}
+	for depth := first; used && depth < end; depth++ {
 		depths = append(depths, depth)
 	}
-	clears, _ := background.Map(ctx, depths, func(ctx context.Context, depth uint64) (bool, error) {
-		number, block := hexutil.EncodeUint64(head.Number-depth), head
-		if depth == 0 {
-			count, ok := dialect.Quantity(ask(ctx, "eth_getTransactionCount", fmt.Sprintf(`["%#x",%q]`, sender, number)))
-			if !ok || count <= signed.Tx.Nonce() {
-				return false, nil
-			}
-		} else if block, _ = chain.ParseBlock(ask(ctx, "eth_getBlockByNumber", fmt.Sprintf(`[%q,false]`, number))); block == nil {
-			return false, nil
-		}
-		return block.Transactions != nil && !slices.Contains(block.Transactions, signed.Hash), nil
-	})
-	return len(clears) == len(depths) && !slices.Contains(clears, false)
+	return depths, used
 }

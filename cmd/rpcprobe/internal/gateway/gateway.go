@@ -47,7 +47,8 @@ type Gateway struct {
 	memory          *memory
 	retiring        sync.WaitGroup
 	closing         context.Context // ends when Close begins
-	stop            context.CancelFunc
+	aborted         context.Context // ends when Close has waited long enough for writes
+	stop, abort     context.CancelFunc
 
 	// These are set by Mount, before anything is served.
 	api     http.Handler
@@ -81,6 +82,7 @@ func New(cfg Config) *Gateway {
 	g := &Gateway{cfg: cfg, metrics: metrics.New(), writes: newWrites(), requests: semaphore.NewWeighted(maxRequests), bytes: semaphore.NewWeighted(maxBodies)}
 	g.sockets, g.memory = semaphore.NewWeighted(maxSockets), newMemory()
 	g.closing, g.stop = context.WithCancel(context.Background())
+	g.aborted, g.abort = context.WithCancel(context.Background())
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(g.metrics, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	g.scrape = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
@@ -104,6 +106,8 @@ func (g *Gateway) Mount(api http.Handler, conn *ledgerconn.Conn, box metrics.Out
 // Close waits for the requests under way, and closes the WebSockets.
 func (g *Gateway) Close() {
 	g.stop()
+	// A synchronous send could outlast a supervisor's patience, and its hash would never be logged.
+	defer time.AfterFunc(writeLimit, g.abort).Stop()
 	_ = g.sockets.Acquire(context.Background(), maxSockets) // each is closed within writeLimit
 	defer g.sockets.Release(maxSockets)
 	g.swap(nil)

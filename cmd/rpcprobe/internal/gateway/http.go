@@ -160,6 +160,8 @@ func (h *httpReply) write(part []byte, allLate bool) error {
 	return err
 }
 
+func (h *httpReply) blocksOthers() bool { return false }
+
 func (h *httpReply) finish() {
 	switch {
 	case h.started:

@@ -89,6 +89,10 @@ func (g *Gateway) Load(ctx context.Context, chains []input.Chain) (err error) {
 		if old[in.Name] == nil || in.Config.ChainID != 0 {
 			continue
 		}
+		// A client that is kept goes on checking its endpoints against its chain, but a new one would take any.
+		if kept := old[in.Name]; !kept.differsOnlyInEndpoints(in) && kept.Status().Network != "" && c.Status().Network == "" {
+			return fmt.Errorf("chain %s: none of its endpoints says which chain it serves; set chain_id, or reload once one does", label(in.Name))
+		}
 		if otherNetworks(old[in.Name], c) {
 			was, now := old[in.Name].Status().Network, c.Status().Network
 			return fmt.Errorf("chain %s: its new endpoints serve chain %s, not %s; if that is meant, set chain_id or restart", label(in.Name), now, was)

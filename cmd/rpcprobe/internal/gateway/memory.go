@@ -40,20 +40,20 @@ func guessKey(method string) string { return strings.Clone(method[:min(len(metho
 // small reports a method whose result is only a number or the like.
 func small(method string) bool {
 	m, _ := dialect.Ethereum.Method(method)
-	return m.Small()
+	return m.Small() || dialect.Ethereum.Subscribes(method) || strings.HasPrefix(method, "eth_new")
 }
 
-// reserve waits for room, and returns how much it has taken. If ctx ends, it takes none.
-func (m *memory) reserve(ctx context.Context, method string) int {
+// reserve waits for room, and returns how much it has taken. If ctx ends, it takes none. Once urgent is closed, it waits no more.
+func (m *memory) reserve(ctx context.Context, method string, urgent <-chan struct{}) int {
 	key := guessKey(method)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for ctx.Err() == nil {
+	for waived := false; ctx.Err() == nil; {
 		guess, known := m.guesses.Get(key)
 		if !known && !small(method) {
 			guess = firstGuess
 		}
-		if guess <= smallReply || m.held == 0 || m.held+guess <= maxReplies {
+		if waived || guess <= smallReply || m.held == 0 || m.held+guess <= maxReplies {
 			m.held += guess
 			return guess
 		}
@@ -62,6 +62,8 @@ func (m *memory) reserve(ctx context.Context, method string) int {
 		m.mu.Unlock()
 		select {
 		case <-freed:
+		case <-urgent:
+			waived = true
 		case <-ctx.Done():
 		}
 		m.mu.Lock()

@@ -43,6 +43,8 @@ type call struct {
 	Params  jsontext.Value `json:"params"`
 
 	invalid, write bool
+	// urgent is closed if a socket can send nothing else until this call's reply.
+	urgent chan struct{}
 	// done is closed once the rest are set.
 	done  chan struct{}
 	reply []byte
@@ -60,7 +62,7 @@ func (c *call) parse(element []byte) {
 	}
 	kind := c.Params.Kind()
 	c.invalid = err != nil || c.Version != "2.0" || c.Method == "" || c.Params != nil && kind != '[' && kind != '{'
-	c.done = make(chan struct{})
+	c.urgent, c.done = make(chan struct{}), make(chan struct{})
 }
 
 // parse returns the whole reply if the body is no request at all.
@@ -117,6 +119,8 @@ func (r *request) timeLimit() time.Duration {
 type replyWriter interface {
 	// write is told whether every call so far has run out of time.
 	write(part []byte, allLate bool) error
+	// blocksOthers reports that other replies wait until this one is complete.
+	blocksOthers() bool
 }
 
 // answer makes the calls side by side, and writes their replies in order, so that a batch is
@@ -144,6 +148,9 @@ func (r *request) answer(ctx context.Context, body []byte, out replyWriter) {
 	}
 	for i := range r.calls {
 		c := &r.calls[i]
+		if out.blocksOthers() { // they may hold all the memory
+			close(c.urgent)
+		}
 		<-c.done
 		allLate = allLate && c.late
 		if c.reply != nil && r.batch {
@@ -185,7 +192,7 @@ func (r *request) startReads(ctx context.Context, ahead chan<- struct{}) {
 	for i := range r.calls {
 		if c := &r.calls[i]; !c.write {
 			ahead <- struct{}{}
-			c.held = r.gateway.memory.reserve(ctx, c.Method)
+			c.held = r.gateway.memory.reserve(ctx, c.Method, c.urgent)
 			go r.run(ctx, c, false)
 		}
 	}
@@ -199,7 +206,7 @@ func (r *request) run(ctx context.Context, c *call, reserve bool) {
 		return
 	}
 	if reserve && !c.write {
-		c.held = r.gateway.memory.reserve(ctx, c.Method)
+		c.held = r.gateway.memory.reserve(ctx, c.Method, nil)
 	}
 	result, err := r.execute(ctx, c)
 	c.late = !c.write && errors.Is(err, context.DeadlineExceeded)

@@ -197,6 +197,8 @@ func (r *socketReply) write(part []byte, _ bool) error {
 	return r.err
 }
 
+func (r *socketReply) blocksOthers() bool { return r.stream != nil }
+
 func (r *socketReply) flush(part []byte) {
 	s := r.socket
 	if r.err != nil || len(part) == 0 {

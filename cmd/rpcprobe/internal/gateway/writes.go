@@ -73,7 +73,7 @@ func (g *Gateway) write(ctx context.Context, on *chain, method string, params []
 	m, _ := on.dialect.Method(method)
 	signed := m.SignedIn(params)
 	if signed == nil {
-		return on.send(ctx, method, params, "")
+		return g.send(ctx, on, method, params, "")
 	}
 	key := writeKey{on.Name, signed.ID}
 	w, isNew, repeat := g.writes.claim(key, method)
@@ -85,13 +85,13 @@ func (g *Gateway) write(ctx context.Context, on *chain, method string, params []
 		on.log.Info().Str("method", method).Str("hash", signed.ID).Msg("a repeated write was not sent, as a node holds it")
 		w.result, w.err = on.resultOfHeld(ctx, method, m, signed.ID)
 	} else {
-		w.result, w.err = on.send(ctx, method, params, signed.ID)
+		w.result, w.err = g.send(ctx, on, method, params, signed.ID)
 	}
 	return w.result, w.err
 }
 
 // send makes a write once, and logs its outcome.
-func (c *chain) send(ctx context.Context, method string, params []byte, id string) (json.RawMessage, error) {
+func (g *Gateway) send(ctx context.Context, c *chain, method string, params []byte, id string) (json.RawMessage, error) {
 	// A caller that hangs up must not cut the send short, and leave its own repeat in doubt.
 	deadline, _ := ctx.Deadline()
 	if time.Until(deadline) < time.Second { // late in a batch: better not sent than left in doubt
@@ -99,6 +99,7 @@ func (c *chain) send(ctx context.Context, method string, params []byte, id strin
 	}
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
+	defer context.AfterFunc(g.aborted, cancel)()
 	result, err := c.forward(ctx, method, params)
 
 	outcome, level := provider.OutcomeOf(err), zerolog.InfoLevel

@@ -33,6 +33,11 @@ func TestFilesAreReadAsPeopleWriteThem(t *testing.T) {
 		"chains:\n  a:\n    urls: https://a.test/${UNSET:-key} https://b.test":                                                                                both,
 		"x-one: &one {urls: https://a.test/key}\nx-two: &two {urls: https://c.test, endpoints: [{url: https://b.test}]}\nchains:\n  a:\n    <<: [*one, *two]": both,
 		`"https://a.test/?tags=1,2", "https://b.test"`:                                                                                                        "https://a.test/?tags=1,2 https://b.test/",
+		"# for several, use $RPC_URLS or $UNSET\rRPC_URL=https://a.test/${UNSET:-key}${UNSET:+paid}\r":                                                        "https://a.test/key",
+		"OWN=old\nOWN=\nRPC_URLS=https://old.test\nRPC_URLS=\nRPC_URL=https://a.test/${OWN:-key}":                                                             "https://a.test/key",
+		"RPC_URLS=https://a.test/key\nABI='[\n {\"a\":1}\n]'":                                                                                                 "https://a.test/key",
+		`RPC_URLS="https://a.test/?tags=1,2"`:                                                                                                                 "https://a.test/?tags=1,2",
+		`chains: {a: {urls: ["https://a.test/?tags=1,2"]}}`:                                                                                                   "https://a.test/?tags=1,2",
 		`"https://a.test/key,https://b.test," # a list`:                                                                                                       both,
 	} {
 		got, err := read(content, "")
@@ -43,23 +48,29 @@ func TestFilesAreReadAsPeopleWriteThem(t *testing.T) {
 
 func TestWhatCannotBeReadIsRefusedWithItsCauseAndNoSecret(t *testing.T) {
 	for content, cause := range map[string]string{
-		"https://a.test/secret#secret":                        "write it as %23",
-		"https://a.test/?k=$KEY":                              "not expanded",
-		"RPC_URLS=https://a.test/secret#secret":               "write it as %23",
-		"RPC_URLS=https://a.test/${UNSET}":                    "variable UNSET, which is not set",
-		"EMPTY=\nRPC_URLS=https://a.test/${EMPTY}":            "variable EMPTY",
-		"RPC_URLS=https://a.test/$LATER\nLATER=secret":        "variable LATER",
-		"RPC_URLS=https://u:a$secret@a.test":                  "single quotes",
-		"A=1\nRPC_URLS=\"https://a.test/secret":               "line 2",
-		"DATABASE=https://a.test/secret":                      "RPC_URLS",
-		"chains: {a: {urls: 'https://a.test/$UNSET'}}":        "variable UNSET",
-		"chains: {a: {urls: 'https://u:a$secret@a.test/'}}":   "write $$",
-		"chains: {a: {urls: 'https://a.test/secret#secret'}}": "write it as %23",
-		`{"urls": ["https://a.test/secret"]}`:                 `unknown key "urls"`,
+		"https://a.test/secret#secret":                                                "write it as %23",
+		"https://a.test/?k=$KEY":                                                      "not expanded",
+		"RPC_URLS=https://a.test/secret#secret":                                       "write it as %23",
+		"RPC_URLS=https://a.test/${UNSET}":                                            "variable UNSET, which is not set",
+		"EMPTY=\nRPC_URLS=https://a.test/${EMPTY}":                                    "variable EMPTY",
+		"RPC_URLS=https://a.test/$LATER\nLATER=secret":                                "variable LATER",
+		"RPC_URLS=https://u:a$secret@a.test":                                          "single quotes",
+		"A=1\nRPC_URLS=\"https://a.test/secret":                                       "line 2",
+		"RPC_URLS=https://a.test,\n  https://b.test/secret":                           "a line of its own",
+		`RPC_URLS="https://a.test/"secret`:                                            "line 1 goes on after its closing quote",
+		"RPC_URLS=https://a.test/${UNSET:?secret}":                                    "variable UNSET",
+		"RPC_URLS=https://u:a$SECRET@a.test":                                          "single quotes",
+		"chains: {a: {urls: 'https://u:a$SECRET@a.test/'}}":                           "write $$",
+		"chains:\n a:\n  urls: >\n   https://a.test # main\n   https://b.test/secret": "would hide all that follows",
+		"DATABASE=https://a.test/secret":                                              "RPC_URLS",
+		"chains: {a: {urls: 'https://a.test/$UNSET'}}":                                "variable UNSET",
+		"chains: {a: {urls: 'https://u:a$secret@a.test/'}}":                           "write $$",
+		"chains: {a: {urls: 'https://a.test/secret#secret'}}":                         "write it as %23",
+		`{"urls": ["https://a.test/secret"]}`:                                         `unknown key "urls"`,
 	} {
 		_, err := read(content, "")
 		expect.Says(t, err, cause)
-		expect.Equal(t, "the error for "+content+" shows a secret", strings.Contains(fmt.Sprint(err), "secret"), false)
+		expect.Equal(t, "the error for "+content+" shows a secret", strings.Contains(strings.ToLower(fmt.Sprint(err)), "secret"), false)
 	}
 }
 

@@ -106,8 +106,8 @@ func TestAPaymentIsMadeOnce(t *testing.T) {
 	expect.Equal(t, "it has ended before any block", a.entry("GET "+path+"/wait?timeout=1", "", 202).State.Ended(), false)
 
 	a.nodes.MineEvery(20 * time.Millisecond)
-	e := a.entry("GET "+path+"/wait?final=true", "", 200)
-	expect.Equal(t, "state, finality and value", fmt.Sprintln(e.State, e.Final, e.Value), "mined true 9007199254740993\n")
+	e := a.entry("GET "+path+"/wait?confirmations=3", "", 200)
+	expect.Equal(t, "state and value", fmt.Sprintln(e.State, e.Value), "mined 9007199254740993\n")
 	balance, err := a.nodes.Truth.BalanceAt(t.Context(), common.HexToAddress(shop), nil)
 	expect.OK(t, err)
 	expect.Equal(t, "what the shop has", balance.String(), e.Value)
@@ -245,7 +245,7 @@ func TestWebhooksAreSignedAndDeliveredAgain(t *testing.T) {
 	a.do("PUT outbox/a", a.intent("1"), 200)
 	a.nodes.MineEvery(20 * time.Millisecond)
 	var events []payments.Event
-	for len(events) == 0 || !events[len(events)-1].Final {
+	for len(events) == 0 || events[len(events)-1].State != outbox.Mined {
 		events = append(events, (<-deliveries).Data...)
 	}
 	expect.Equal(t, "the states that were delivered", statesOf(events), "queued in_doubt pending mined")

@@ -107,14 +107,14 @@ var otherDatabase = regexp.MustCompile(`://|(?i)\b(host|dbname|user)=|^postgres(
 // ParseConfig returns nil if the file has no outbox. Relative paths start at dir. It makes no connection, and its errors quote no value.
 func ParseConfig(data []byte, dir string) (*Config, error) {
 	var f file
-	lines, err := yamlconf.Decode(data, &f, func(path string, depth int) bool { return depth == 1 && path != "outbox" })
+	source, err := yamlconf.Decode(data, &f, func(path string, depth int) bool { return depth == 1 && path != "outbox" })
 	if err != nil || f.Outbox == nil {
 		return nil, err
 	}
-	cfg, key, err := f.Outbox.config(lines, dir)
+	cfg, key, err := f.Outbox.config(source.Lines, dir)
 	if err != nil {
 		key = strings.TrimSuffix("outbox."+key, ".")
-		return nil, fmt.Errorf("line %d: %s: %w", cmp.Or(lines[key], lines["outbox"]), key, err)
+		return nil, fmt.Errorf("line %d: %s: %w", cmp.Or(source.Lines[key], source.Lines["outbox"]), key, err)
 	}
 	return cfg, nil
 }

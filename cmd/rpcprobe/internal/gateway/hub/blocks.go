@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"maps"
@@ -11,9 +10,10 @@ import (
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/direct"
+	"github.com/rpcrotor/rpcrotor/provider"
 )
 
 const (
@@ -23,12 +23,15 @@ const (
 	maxAddresses = 1000
 	// maxCatchUp bounds the time that a poll waits for the newest block.
 	maxCatchUp = 3 * time.Second
+	// Before a step of catchUpBlocks or more, readers that are behind get readerPatience.
+	catchUpBlocks, readerPatience = 8, 5 * time.Second
 )
 
 // chainReader implements direct.ChainReader for one run of the source. Once that has been stopped, it changes nothing.
 type chainReader struct {
-	hub     *Hub
-	stopped <-chan struct{}
+	hub    *Hub
+	client *provider.Client
+	ctx    context.Context // ends when it is stopped
 }
 
 func (r chainReader) Trail() []direct.Block {
@@ -57,19 +60,19 @@ func (r chainReader) Query() (q ethereum.FilterQuery, wanted bool) {
 	return q, len(addresses) > 0
 }
 
-func (r chainReader) Step(removed int, added []direct.Block) {
+func (r chainReader) Step(removed, added []direct.Block) {
 	h := r.hub
+	removed = r.withForgottenLogs(removed)
+	if len(added) >= catchUpBlocks {
+		r.awaitReaders()
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	select {
-	case <-r.stopped:
+	if r.ctx.Err() != nil {
 		return
-	default:
 	}
 	first := len(h.trail) == 0 // which is the head from before anyone watched
-	kept := max(len(h.trail)-removed, 0)
-	gone := slices.Clone(h.trail[kept:])
-	h.trail = h.trail[:kept]
+	h.trail = h.trail[:max(len(h.trail)-len(removed), 0)]
 	for _, b := range added {
 		h.trail = append(h.trail, direct.Block{Number: b.Number, Hash: b.Hash, Parent: b.Parent})
 	}
@@ -79,10 +82,11 @@ func (r chainReader) Step(removed int, added []direct.Block) {
 	if first {
 		return
 	}
-	encoded := map[*types.Log]json.RawMessage{}
+	encoded := encodedLogs{}
 	for _, f := range h.feeds {
-		for _, b := range gone {
-			f.takeBack(b.Hash)
+		f.dropSlowReaders()
+		for _, b := range removed {
+			f.takeBack(b, encoded)
 		}
 		for _, b := range added {
 			f.add(b, encoded)
@@ -90,19 +94,34 @@ func (r chainReader) Step(removed int, added []direct.Block) {
 	}
 }
 
-// logFeed is what a feed of logs must remember to take them back.
-type logFeed struct {
-	matches func(*types.Log) bool
-	blocks  uint64 // that it has had
-	// told holds the logs of the blocks that had any, and that a reorg could still take back.
-	told []toldBlock
+// awaitReaders gives readers a moment to take what the last step gave them, as catching up is faster than any chain.
+func (r chainReader) awaitReaders() {
+	anyBehind := func() bool {
+		r.hub.mu.Lock()
+		defer r.hub.mu.Unlock()
+		for _, f := range r.hub.feeds {
+			for w := range f.watchers {
+				if w.bytes > maxBacklog {
+					return true
+				}
+			}
+		}
+		return false
+	}
+	ctx, cancel := context.WithTimeout(r.ctx, readerPatience)
+	defer cancel()
+	for ctx.Err() == nil && anyBehind() {
+		background.Sleep(ctx, 20*time.Millisecond)
+	}
 }
 
-type toldBlock struct {
-	hash common.Hash
-	// ordinal is its place among the feed's blocks, from 0.
-	ordinal uint64
-	logs    []json.RawMessage
+// dropSlowReaders ends the watchers that have too much waiting. It comes before more is pushed, which they have had no chance to take.
+func (f *feed) dropSlowReaders() {
+	for w := range f.watchers {
+		if w.bytes > maxBacklog {
+			w.end(ErrBacklog)
+		}
+	}
 }
 
 func (f *feed) pushAll(items ...json.RawMessage) {
@@ -111,56 +130,18 @@ func (f *feed) pushAll(items ...json.RawMessage) {
 	}
 }
 
-// add tells the watchers of a block. Encoded holds the logs that other feeds have needed.
-func (f *feed) add(b direct.Block, encoded map[*types.Log]json.RawMessage) {
+// add tells the watchers of a block.
+func (f *feed) add(b direct.Block, encoded encodedLogs) {
 	switch f.topic.kind {
 	case heads:
 		f.pushAll(headerOf(b.JSON))
 	case blockHashes:
 		f.pushAll(strconv.AppendQuote(nil, b.Hash.Hex()))
 	case logs:
-		var matched []json.RawMessage
-		for i := range b.Logs {
-			log := &b.Logs[i]
-			if b.Number < f.topic.from || b.Number > f.topic.to || !f.logs.matches(log) {
-				continue
-			}
-			if encoded[log] == nil {
-				encoded[log], _ = json.Marshal(log) // it was decoded from JSON
-			}
-			matched = append(matched, encoded[log])
-		}
-		f.logs.remember(b.Hash, matched)
+		matched := f.matching(b, encoded)
+		f.logs.remember(b, matched)
 		f.pushAll(matched...)
 	case pendingHashes, pendingBodies:
-	}
-}
-
-func (l *logFeed) remember(block common.Hash, matched []json.RawMessage) {
-	if len(matched) > 0 {
-		l.told = append(l.told, toldBlock{block, l.blocks, matched})
-	}
-	l.blocks++
-	// Reorgs use up ordinals too, so this keeps more than the trail's length.
-	l.told = slices.DeleteFunc(l.told, func(t toldBlock) bool { return t.ordinal+2*maxTrail < l.blocks })
-}
-
-// takeBack tells those who had a block's logs that they are removed, in the order in which geth does.
-func (f *feed) takeBack(block common.Hash) {
-	at := slices.IndexFunc(f.logs.told, func(t toldBlock) bool { return t.hash == block })
-	if at < 0 {
-		return
-	}
-	told := f.logs.told[at]
-	f.logs.told = slices.Delete(f.logs.told, at, at+1)
-	removed := make([]json.RawMessage, len(told.logs))
-	for i, log := range told.logs {
-		removed[i] = bytes.Replace(log, []byte(`"removed":false`), []byte(`"removed":true`), 1)
-	}
-	for w := range f.watchers {
-		if w.since <= told.ordinal {
-			w.push(removed)
-		}
 	}
 }
 

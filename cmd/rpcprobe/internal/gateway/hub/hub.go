@@ -48,6 +48,9 @@ type Hub struct {
 	// trail is the latest blocks, oldest first. moved is closed, and replaced, when it changes.
 	trail []direct.Block
 	moved chan struct{}
+	// wideRefusal is how the endpoints last refused a filter without an address.
+	wideRefusal   error
+	wideRefusedAt time.Time
 }
 
 // New returns a Hub, which makes no call while nobody watches.
@@ -62,7 +65,7 @@ func (h *Hub) SetClient(client *provider.Client) {
 	if h.client == client {
 		return
 	}
-	h.client = client
+	h.client, h.wideRefusedAt = client, time.Time{}
 	for s, stop := range h.stops {
 		stop()
 		h.start(s)
@@ -94,9 +97,7 @@ type Watcher struct {
 	// Guarded by Hub.mu.
 	backlog [][]json.RawMessage
 	bytes   int
-	// since counts the blocks that its feed had had when it joined.
-	since uint64
-	err   error
+	err     error
 }
 
 // Watch returns a Watcher of what happens from now on. The caller must close it.
@@ -120,6 +121,8 @@ func (h *Hub) add(topic Topic) (*Watcher, error) {
 		return nil, ErrClosed
 	} else if h.watchers == maxWatchers {
 		return nil, ErrFull
+	} else if topic.width() == anyAddress && time.Since(h.wideRefusedAt) < refusalMemory {
+		return nil, h.wideRefusal
 	}
 	f := h.feeds[topic.key]
 	if f == nil {
@@ -127,7 +130,7 @@ func (h *Hub) add(topic Topic) (*Watcher, error) {
 		f.logs.matches = direct.Of(h.client).Matcher(topic.query)
 		h.feeds[topic.key] = f
 	}
-	w := &Watcher{hub: h, feed: f, wake: make(chan struct{}, 1), since: f.logs.blocks}
+	w := &Watcher{hub: h, feed: f, wake: make(chan struct{}, 1)}
 	f.watchers[w] = struct{}{}
 	h.watchers++
 	if h.stops[topic.source()] == nil {
@@ -163,11 +166,14 @@ func (h *Hub) run(ctx context.Context, client *provider.Client, s source) error 
 	if s != blocks {
 		return h.followPending(ctx, client, s)
 	}
-	err := direct.Of(client).FollowChain(ctx, chainReader{h, ctx.Done()})
+	reader := chainReader{h, client, ctx}
+	err := direct.Of(client).FollowChain(ctx, reader)
 	if errors.Is(err, provider.ErrReorg) { // what the watchers were told cannot be taken back
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.endAll(func(f *feed) bool { return f.topic.source() == blocks }, err)
+	} else if ctx.Err() == nil {
+		reader.shedWidestFeed()
 	}
 	return err
 }
@@ -216,13 +222,7 @@ func (w *Watcher) push(items []json.RawMessage) {
 	if len(items) == 0 {
 		return
 	}
-	for _, item := range items {
-		w.bytes += len(item)
-	}
-	if w.bytes > maxBacklog && len(w.backlog) > 0 {
-		w.end(ErrBacklog)
-		return
-	}
+	w.bytes += sizeOf(items)
 	w.backlog = append(w.backlog, items)
 	background.Wake(w.wake)
 }

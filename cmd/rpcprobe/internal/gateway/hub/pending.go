@@ -14,6 +14,7 @@ import (
 const poolPollEvery = 250 * time.Millisecond
 
 // followPending tells of the transactions that enter one node's pool. It subscribes if an endpoint lets it, and otherwise polls.
+// A subscription that cannot be renewed ends it, and the next run polls.
 func (h *Hub) followPending(ctx context.Context, client *provider.Client, s source) error {
 	topic := PendingHashes
 	if s == poolTransactions {
@@ -23,6 +24,7 @@ func (h *Hub) followPending(ctx context.Context, client *provider.Client, s sour
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if f := h.feeds[topic.key]; f != nil && ctx.Err() == nil {
+			f.dropSlowReaders()
 			f.pushAll(items...)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
@@ -59,6 +60,17 @@ func (t Topic) source() source {
 	}
 }
 
+// anyAddress is the width of a topic of logs that names none.
+const anyAddress = math.MaxInt
+
+// width counts the addresses whose logs it needs.
+func (t Topic) width() int {
+	if t.kind == logs && len(t.query.Addresses) == 0 {
+		return anyAddress
+	}
+	return len(t.query.Addresses)
+}
+
 const maxFilterBytes = 128 << 10
 
 // Logs returns the topic of a filter, as eth_newFilter takes it. An empty one matches every log.
@@ -85,11 +97,16 @@ func Logs(filter []byte) (Topic, error) {
 		return Topic{}, errors.New("a filter of new logs cannot have a blockHash")
 	case len(given.Topics) > maxTopics:
 		return Topic{}, errors.New("a filter has at most four topics")
-	case t.from > t.to:
+	case t.from > t.to || !followsHead(given.FromBlock) || !followsHead(given.ToBlock):
 		return Topic{}, errors.New("invalid block range params")
 	}
 	t.key = fmt.Sprintf("logs %d %d %x %x", t.from, t.to, t.query.Addresses, t.query.Topics)
 	return t, nil
+}
+
+// followsHead is false for the tags that a node refuses in a filter, which gets each log as soon as it is mined.
+func followsHead(block *rpc.BlockNumber) bool {
+	return block == nil || !slices.Contains([]rpc.BlockNumber{rpc.SafeBlockNumber, rpc.FinalizedBlockNumber, rpc.PendingBlockNumber}, *block)
 }
 
 // numberOr returns open for a tag, or for no block.
