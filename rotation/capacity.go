@@ -62,6 +62,9 @@ func (c *capacity) known(now time.Time) bool {
 	return at != 0 && now.UnixNano()-at < int64(forgetAfter)
 }
 
+// throttledLast reports that its last answer was a throttle, which was lately.
+func (c *capacity) throttledLast(now time.Time) bool { return c.inARow.Load() > 0 && c.known(now) }
+
 // recordThrottle learns from the throttle of a request that began at start. It reports
 // whether a lower rate is likely to be served. Otherwise the endpoint needs a rest.
 func (c *capacity) recordThrottle(now, start time.Time, wait time.Duration) bool {

@@ -255,3 +255,17 @@ func TestRequestsOutsideDoShareTheRateLimit(t *testing.T) {
 		expect.Between(t, "time of a call after those", time.Since(start), 4*time.Second, 4200*time.Millisecond)
 	})
 }
+
+func TestAWritePassesOverAnEndpointThatHasJustThrottled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, three()...)
+		for range 10 { // from which its rate is learnt, so that a throttle does not take it out of service
+			_, _ = f.do(read)
+		}
+		f.set(map[string]rotation.Class{"a": rotation.RateLimit})
+		_, _ = f.do(read)
+		expect.Equal(t, "the state of a", f.state("a"), rotation.Healthy)
+		got, _ := f.do(call{Kind: "write", Mode: rotation.Once})
+		expect.Equal(t, "the attempts of a write", got, "b:b")
+	})
+}

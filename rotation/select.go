@@ -127,6 +127,9 @@ func (c *run[E, T]) selectEndpoint(now time.Time) selection[E] {
 		if spread && rank != Preferred { // which may be the only one that has the answer
 			these.overCapacity, these.turn = m.capacity.wait(now) > 0, m.capacity.turn(now)
 		}
+		if c.call.Mode == Once && rank != Preferred { // a throttle would be the end of this call
+			these.overCapacity = m.capacity.throttledLast(now)
+		}
 		if c.tentative != nil && timesTried == 0 {
 			these.outOfTurn = untilTurn != 0
 			untilTurn--

@@ -50,6 +50,9 @@ type job struct {
 	Inputs   []hexutil.Bytes
 	Keys     []hexutil.Bytes // of accounts that have money
 	Gas      uint64
+	// Postgres puts the outbox in a database, which has so many Finished entries.
+	Postgres bool
+	Finished int
 }
 
 // call is what became of one call, or one log that was delivered.

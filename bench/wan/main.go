@@ -91,7 +91,9 @@ func report(picked []row, names []string, results [][]result) (missed error) {
 			}
 		}
 		verdict := "met"
-		if !r.meets(results[i][0], results[i][1]) {
+		if results[i][0].world == nil {
+			verdict = "not measured"
+		} else if !r.meets(results[i][0], results[i][1]) {
 			verdict, missed = "MISSED", errors.New("a target was missed")
 		}
 		fmt.Printf("| %s | %s: %s |\n", strings.Join(cells, " | "), r.target, verdict)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"math/big"
 	"os"
@@ -12,8 +13,11 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
 
+	"github.com/rpcrotor/rpcrotor/bench/internal/history"
+	"github.com/rpcrotor/rpcrotor/internal/pgtest"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox/postgres"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/signer"
 	"github.com/rpcrotor/rpcrotor/provider"
 )
@@ -65,6 +69,16 @@ var paymentRows = []row{
 		describe: describeRate, meets: meetsRate(100, 3.25),
 	},
 	{
+		name: "The same on PostgreSQL", target: "100 a second, 3.25 billed", distances: near, blocks: paymentBlocks, heavy: true,
+		job:      job{Work: payout, Calls: 2000, Deadline: 3 * time.Minute, Postgres: true},
+		describe: describeRate, meets: meetsRate(100, 3.25),
+	},
+	{
+		name: "The same on PostgreSQL with 1,000,000 finished entries", target: "100 a second, 3.25 billed", distances: near, blocks: paymentBlocks, heavy: true,
+		job:      job{Work: payout, Calls: 2000, Deadline: 3 * time.Minute, Postgres: true, Finished: 1_000_000},
+		describe: describeRate, meets: meetsRate(100, 3.25),
+	},
+	{
 		name: "An outbox whose payments from 8 accounts await finality, a block every 250 ms", target: "30 billed a minute", distances: near, blocks: 250 * time.Millisecond,
 		job:      job{Work: finality, Calls: 8, Deadline: time.Minute},
 		before:   func(w *world) { w.holdFinality() },
@@ -102,14 +116,38 @@ func runPayments(ctx context.Context, j job, trusted *x509.Certificate, started 
 	return d.loop(ctx, j.Calls, j.Gap, send), nil
 }
 
-func (d driver) useOutbox(ctx context.Context, conn *ledgerconn.Conn, accounts []ledgerconn.Account, started func()) ([]call, error) {
-	dir, err := os.MkdirTemp("", "rpcrotor-wan-")
-	if err != nil {
-		return nil, err
+// openOutbox returns a new outbox, and a function that deletes its store.
+func (d driver) openOutbox(ctx context.Context, conn *ledgerconn.Conn, cfg outbox.Config) (box *outbox.Outbox, remove func(), err error) {
+	if !d.Postgres {
+		dir, err := os.MkdirTemp("", "rpcrotor-wan-")
+		if err != nil {
+			return nil, func() {}, err
+		}
+		box, err := outbox.Open(filepath.Join(dir, "outbox"), conn, cfg)
+		return box, func() { _ = os.RemoveAll(dir) }, err
 	}
-	defer os.RemoveAll(dir)
-	box, err := outbox.Open(filepath.Join(dir, "outbox"), conn, outbox.Config{Accounts: accounts, Resend: outbox.ResendSameBytes, Raise: outbox.RaiseAfter(time.Minute)})
+	server, err := pgtest.Start()
 	if err != nil {
+		return nil, func() {}, err
+	}
+	url, err := history.Database(ctx, server, d.Finished)
+	if err != nil {
+		return nil, server.Close, err
+	}
+	replica, err := postgres.Open(ctx, url, conn, cfg)
+	if err != nil {
+		return nil, server.Close, err
+	}
+	time.Sleep(time.Second) // in which it takes its leases
+	return replica.Outbox, server.Close, nil
+}
+
+func (d driver) useOutbox(ctx context.Context, conn *ledgerconn.Conn, accounts []ledgerconn.Account, started func()) ([]call, error) {
+	box, remove, err := d.openOutbox(ctx, conn, outbox.Config{Accounts: accounts, Resend: outbox.ResendSameBytes, Raise: outbox.RaiseAfter(time.Minute)})
+	defer remove()
+	if errors.Is(err, pgtest.ErrMissing) {
+		return nil, errors.ErrUnsupported
+	} else if err != nil {
 		return nil, err
 	}
 	defer box.Close(ctx)
