@@ -176,8 +176,9 @@ func (s *server) openOutbox(ctx context.Context, chains []input.Chain) error {
 		return asFlags(err)
 	}
 	s.payments, err = payments.Open(ctx, cfg, s.conn, s.cfg.Log)
-	if err != nil {
-		return err
+	if err != nil { // not exitUsage, after which a supervisor would not try again
+		complain(err)
+		return exit(probe.StatusUnusable)
 	}
 	s.gateway.Mount(s.payments.Handler(), s.conn, s.payments.Outbox())
 	return nil
