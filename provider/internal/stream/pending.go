@@ -53,7 +53,10 @@ type pendingReader struct {
 type OnLoss bool
 
 // The choices.
-const KeepWaiting, End OnLoss = false, true
+const (
+	KeepWaiting OnLoss = false
+	End         OnLoss = true
+)
 
 var errLost = errors.New("the subscription to pending transactions was lost, and no endpoint takes it again")
 

@@ -122,7 +122,7 @@ func TestCloseCutsASynchronousSendShort(t *testing.T) {
 		began := time.Now()
 		time.Sleep(25 * time.Second) // the drain
 		cancel()                     // server.Close
-		f.Gateway.Close()
+		f.Close()
 		expect.Between(t, "shutdown", time.Since(began), 0, 40*time.Second)
 	})
 }

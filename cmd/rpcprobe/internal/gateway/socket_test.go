@@ -185,7 +185,7 @@ func TestASocketHasTheRulesAndLimitsOfARequest(t *testing.T) {
 
 func TestEachWriteIsLoggedWithItsHash(t *testing.T) {
 	var log bytes.Buffer
-	inBubble(t, gateway.Config{Log: zerolog.New(zerolog.SyncWriter(&log))}, func(t *testing.T, f front) {
+	inBubble(t, gateway.Config{Log: zerolog.New(zerolog.SyncWriter(&log))}, func(_ *testing.T, f front) {
 		f.all(sendRaw, fakenode.Body(http.StatusBadGateway, ""))
 		body, hash := send(0)
 		f.post(body)

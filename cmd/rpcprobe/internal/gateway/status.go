@@ -85,11 +85,12 @@ func (g *Gateway) health(w http.ResponseWriter, names []string) {
 			})
 		}
 	}
-	if !found {
+	switch {
+	case !found:
 		send(w, http.StatusNotFound, []byte(`{"status":"no such chain"}`+"\n"))
-	} else if all.Wait() != nil {
+	case all.Wait() != nil:
 		send(w, http.StatusServiceUnavailable, []byte(`{"status":"outage"}`+"\n"))
-	} else {
+	default:
 		send(w, http.StatusOK, []byte(`{"status":"ok"}`+"\n"))
 	}
 }

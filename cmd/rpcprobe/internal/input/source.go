@@ -156,11 +156,12 @@ func (r Request) read(source string, i int) (list, origin string, err error) {
 		return source, origin, nil
 	default:
 		file, err := os.Open(source)
-		if errors.Is(err, os.ErrPermission) {
+		switch {
+		case errors.Is(err, os.ErrPermission):
 			return "", origin, errors.New("the file may not be read")
-		} else if err != nil && IsFile(source) {
+		case err != nil && IsFile(source):
 			return "", origin, err
-		} else if err != nil {
+		case err != nil:
 			return "", origin, errors.New("it is not a command, a file that exists, or a URL that starts with http(s):// or ws(s)://")
 		}
 		defer file.Close()

@@ -117,11 +117,12 @@ func (h *Hub) Watch(ctx context.Context, topic Topic) (*Watcher, error) {
 func (h *Hub) add(topic Topic) (*Watcher, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.client == nil {
+	switch {
+	case h.client == nil:
 		return nil, ErrClosed
-	} else if h.watchers == maxWatchers {
+	case h.watchers == maxWatchers:
 		return nil, ErrFull
-	} else if topic.width() == anyAddress && time.Since(h.wideRefusedAt) < refusalMemory {
+	case topic.width() == anyAddress && time.Since(h.wideRefusedAt) < refusalMemory:
 		return nil, h.wideRefusal
 	}
 	f := h.feeds[topic.key]
