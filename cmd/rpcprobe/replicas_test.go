@@ -192,7 +192,9 @@ func TestReplicasPayEachIntentOnceUnderFaults(t *testing.T) {
 		breakEndpoints()
 		expect.OK(t, database.Crash())
 		<-time.After(time.Second)
+		expect.Says(t, c.replicas[killed].Load().Do(t.Context(), "GET healthz", "", nil), "503")
 		expect.OK(t, database.Resume())
+		expect.OK(t, c.insist(killed, "GET healthz", "", nil))
 	}
 	expect.OK(t, clients.Wait())
 	for _, e := range nodes.Endpoints {

@@ -180,7 +180,7 @@ func (s *server) openOutbox(ctx context.Context, chains []input.Chain) error {
 		complain(err)
 		return exit(probe.StatusUnusable)
 	}
-	s.gateway.Mount(s.payments.Handler(), s.conn, s.payments.Outbox())
+	s.gateway.Mount(s.payments, s.conn)
 	return nil
 }
 

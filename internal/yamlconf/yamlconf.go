@@ -272,7 +272,7 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path string) error {
 func ParseDuration(value string) (time.Duration, error) {
 	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(value, " ", "")))
 	if err != nil || d < 0 {
-		return 0, errors.New("must be a time with its unit, such as 3s or 500ms")
+		return 0, errors.New("must be a time with its unit, such as 3s or 500ms; the largest unit is h")
 	}
 	return d, nil
 }

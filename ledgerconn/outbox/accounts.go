@@ -33,7 +33,8 @@ func (o *Outbox) Accounts() []AccountStatus {
 	}
 	all := o.activeAccounts()
 	for i, a := range all {
-		all[i].Paused = a.Paused || o.chains[a.Chain].paused.Load()
+		c := o.chains[a.Chain]
+		all[i].Paused = a.Paused || c != nil && c.paused.Load()
 	}
 	return all
 }
@@ -71,7 +72,10 @@ func (s *sender) status() AccountStatus {
 	return status
 }
 
-var errNoSender = errors.New("no replica sends for it now: one takes it over within 15 s, once the database answers")
+var (
+	errNoChain  = errors.New("it has unfinished entries, and no running replica has a chain of that name: put the chain back in the configuration")
+	errNoSender = errors.New("no replica sends for it now: one takes it over within 15 s, once the database answers")
+)
 
 // remoteAccounts returns what the other replicas have reported. A configured account that none holds has errNoSender.
 func (r *replica) remoteAccounts() map[store.Account]AccountStatus {
@@ -79,6 +83,11 @@ func (r *replica) remoteAccounts() map[store.Account]AccountStatus {
 	for _, id := range r.box.configuredAccounts() {
 		found[id] = AccountStatus{Chain: id.Chain, Address: id.From, Problem: errNoSender}
 	}
+	r.mu.Lock()
+	for _, id := range r.orphans {
+		found[id] = AccountStatus{Chain: id.Chain, Address: id.From, Problem: errNoChain}
+	}
+	r.mu.Unlock()
 	for _, other := range r.alive() {
 		for _, h := range other.Holds {
 			status := AccountStatus{Chain: h.Chain, Address: h.From, Replica: other.Name, Paused: h.Paused}

@@ -37,7 +37,7 @@ func (o *Outbox) Consumer(name string) (*Consumer, error) {
 func (c *Consumer) mark() string { return "consumer " + c.name }
 
 // Run passes every change to handle at least once, in order and in pages, until ctx ends or the outbox closes. A page for
-// which handle fails is logged, and passed again after a pause. Of the replicas that run a consumer, one at a time gets its changes.
+// which handle fails is logged, and passed again after a pause. Of the replicas that run a consumer, one gets its changes or, for a moment when replicas come or go, two.
 func (c *Consumer) Run(ctx context.Context, handle func(context.Context, []Change) error) {
 	o := c.box
 	ctx, cancel := context.WithCancel(ctx)

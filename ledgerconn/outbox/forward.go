@@ -3,6 +3,9 @@ package outbox
 import (
 	"context"
 	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/text"
@@ -48,11 +51,19 @@ func (r *replica) forward(ctx context.Context, c store.Command) error {
 
 // serveCommands carries out what other replicas have forwarded. They find out by themselves if this fails.
 func (r *replica) serveCommands(ctx context.Context) {
+	const maxAtOnce, commandTime = 16, 15 * time.Second
+	var serving errgroup.Group
+	serving.SetLimit(maxAtOnce)
 	for background.Sleep(ctx, pollEvery) {
 		commands, _ := r.store.Take(ctx)
 		for _, c := range commands {
-			err := r.box.commandHere(ctx, c.Account, Action(c.Action), c.Key)
-			_ = r.store.Answer(context.WithoutCancel(ctx), c.ID, answerOf(err))
+			serving.Go(func() error {
+				bounded, cancel := context.WithTimeout(ctx, commandTime)
+				defer cancel()
+				err := r.box.commandHere(bounded, c.Account, Action(c.Action), c.Key)
+				return r.store.Answer(context.WithoutCancel(ctx), c.ID, answerOf(err))
+			})
 		}
 	}
+	_ = serving.Wait()
 }

@@ -18,13 +18,13 @@ type Limits struct {
 	// PerPayment bounds the value of one entry, in wei.
 	PerPayment *big.Int
 	// PerDay bounds the sum of the values that are submitted on one chain in one day, by UTC.
-	// An entry counts when it is submitted, and still counts if it is then cancelled or fails.
+	// An entry counts when it is submitted, and still counts if it is then cancelled or fails. A Retry does not count again.
 	PerDay *big.Int
 }
 
 func (l Limits) isSet() bool { return len(l.To) > 0 || l.PerPayment != nil || l.PerDay != nil }
 
-// check applies all but PerDay, which only the store can.
+// check applies all but the day's sum, which only the store knows.
 func (l Limits) check(i Intent) error {
 	named := slices.Contains(l.To, i.To)
 	switch {
@@ -34,6 +34,8 @@ func (l Limits) check(i Intent) error {
 		return invalid("Data", "the account has limits, so it may send data only to an address that they name")
 	case l.PerPayment != nil && i.Value.Cmp(l.PerPayment) > 0:
 		return invalid("Value", "its value is over the account's limit of %s wei for one payment", l.PerPayment)
+	case l.PerDay != nil && i.Value.Cmp(l.PerDay) > 0:
+		return invalid("Value", "its value is over the account's limit of %s wei for one day", l.PerDay)
 	}
 	return nil
 }

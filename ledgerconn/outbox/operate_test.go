@@ -52,6 +52,11 @@ func TestLimitsBoundWhatAnAccountAccepts(t *testing.T) {
 		box = open(t, path, offline(t), cfg)
 		expect.OK(t, pay("b", 0, 6))
 
+		expect.OK(t, box.Cancel("b"))
+		expect.OK(t, box.Close(t.Context()))
+		cfg.Limits[payer.Address] = outbox.Limits{PerDay: big.NewInt(5)}
+		expectInvalid(t, open(t, path, offline(t), cfg).Retry("b"), "Value")
+
 		cfg.Pools = map[string][]common.Address{"payers": {payer.Address}}
 		expect.Says(t, cfg.Check(), "has limits", "pool")
 	})

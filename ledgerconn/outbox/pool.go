@@ -118,6 +118,9 @@ func (o *Outbox) rebalance(ctx context.Context) {
 // chooseAnother returns the account that a queued entry should move to, if any.
 func (s *sender) chooseAnother(p txmgr.Payment) (common.Address, bool) {
 	pools, members := s.chain.pools, s.box.cfg.Pools[p.Pool]
+	if !s.sendsForAll(members) { // another replica would not know whether the entry must be checked against a restore
+		return common.Address{}, false
+	}
 	if p.Reason == "" && len(members) > 0 {
 		to, rank := pools.choose(p.Pool, members)
 		return to, rank != stalledNow
@@ -130,6 +133,16 @@ func (s *sender) chooseAnother(p txmgr.Payment) (common.Address, bool) {
 	to, _ := pools.choose(p.Pool, untried)
 	pools.visit(p.Key, to)
 	return to, true
+}
+
+func (s *sender) sendsForAll(members []common.Address) bool {
+	o := s.box
+	o.sendersMu.Lock()
+	defer o.sendersMu.Unlock()
+	elsewhere := func(member common.Address) bool {
+		return o.senders[store.Account{Chain: s.id.Chain, From: member}] == nil
+	}
+	return o.replica == nil || !slices.ContainsFunc(members, elsewhere)
 }
 
 // untried returns the other accounts of its pool that an entry has yet to try.
@@ -156,6 +169,10 @@ func (s *sender) siblings(ctx context.Context, pool string) ([]*txmgr.Queue, err
 			return nil, err
 		}
 		sibling.release()
+		// Until it notices a restore, it takes its forgotten transactions for known ones.
+		if err := sibling.lease.Confirm(ctx); err != nil {
+			return nil, err
+		}
 		queues = append(queues, sibling.queue)
 	}
 	return queues, nil

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -35,8 +36,11 @@ type replica struct {
 	store store.Shared
 	name  string
 
-	mu         sync.Mutex
-	holds      map[store.Account]context.CancelFunc // ends each call of hold
+	mu        sync.Mutex
+	holds     map[store.Account]context.CancelFunc // ends each call of hold
+	inherited uint64                               // the highest that inherit has returned
+	// orphans have unfinished entries on a chain that no replica has.
+	orphans    []store.Account
 	consumers  []string
 	reports    []store.Replica // of all that were alive at reportedAt
 	reportedAt time.Time
@@ -95,11 +99,18 @@ func (r *replica) coordinate(ctx context.Context) error {
 			return err
 		}
 	}
-	placed := placement.Assign(reports, append(unfinished, asked...))
+	placed := placement.Assign(reports, append(asked, unfinished...))
+	var orphans []store.Account
+	for _, id := range unfinished {
+		r.box.wakeIfIdle(id)
+		if placed[id] == "" {
+			orphans = append(orphans, id)
+		}
+	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.reports, r.reportedAt = reports, start
+	r.reports, r.reportedAt, r.orphans = reports, start, orphans
 	for id, release := range r.holds {
 		if placed[id] != r.name {
 			release()
@@ -119,8 +130,9 @@ func (r *replica) report() store.Replica {
 	o := r.box
 	self := store.Replica{Name: r.name, Chains: map[string]bool{}, Signers: slices.Collect(maps.Keys(o.signers)), Pools: o.cfg.Pools}
 	for name, c := range o.chains {
-		outage := c.provider.Status().Outage
-		self.Chains[name] = outage == nil || time.Since(outage.Since) < outageLimit
+		status, saved := c.provider.Status(), c.savedID.Load()
+		reachable := status.Outage == nil || time.Since(status.Outage.Since) < outageLimit
+		self.Chains[name] = reachable && (saved == 0 || status.Network == strconv.FormatUint(saved, 10))
 	}
 	for _, s := range o.localSenders() {
 		status := s.status()
@@ -134,6 +146,22 @@ func (r *replica) report() store.Replica {
 	defer r.mu.Unlock()
 	self.Consumers = slices.Clone(r.consumers)
 	return self
+}
+
+// inherit returns the last sequence at the start of a lease, as the database may have been restored at any time before that.
+func (r *replica) inherit(ctx context.Context) (uint64, error) {
+	last, err := r.store.LastSequence(ctx)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.inherited = max(r.inherited, last)
+	return last, err
+}
+
+// poolInherited covers an entry that has moved from an account which noticed a restore to one whose lease outlasted it.
+func (r *replica) poolInherited() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.inherited
 }
 
 // hold sends for an account until ctx or its lease ends.

@@ -81,9 +81,8 @@ func (o *Outbox) newSender(ctx context.Context, id store.Account) (*sender, erro
 		Ready:  c.ready, Pace: c.pace.Wait, MaxBatch: c.maxBatch, Siblings: s.siblings, TriedByAll: s.triedByAll, Paused: c.paused.Load, Abort: o.aborted,
 	}
 	if o.replica != nil {
-		cfg.Confirm = s.confirm
-		// The database may have been restored at any time before this lease.
-		cfg.Inherited, err = o.store.LastSequence(ctx)
+		cfg.Confirm, cfg.PoolInherited = s.confirm, o.replica.poolInherited
+		cfg.Inherited, err = o.replica.inherit(ctx)
 	}
 	if s.guest {
 		cfg.Rounds = c.guests
@@ -112,6 +111,17 @@ func (s *sender) confirm(ctx context.Context) error {
 // wakeSender lets an account's sender see what has changed, if this process is its sender.
 func (o *Outbox) wakeSender(ctx context.Context, id store.Account) {
 	_ = o.withQueue(ctx, id, func(*txmgr.Queue) error { return nil })
+}
+
+// wakeIfIdle is for an account that has work. No change in the feed tells of an entry that has moved to it.
+func (o *Outbox) wakeIfIdle(id store.Account) {
+	o.sendersMu.Lock()
+	s := o.senders[id]
+	idle := s != nil && !s.running
+	o.sendersMu.Unlock()
+	if idle {
+		o.wakeSender(o.stopping, id)
+	}
 }
 
 // localSenders returns the senders that this process has, in the order of their accounts.

@@ -36,12 +36,20 @@ type Status struct {
 // Status returns a snapshot of each chain. It sends nothing.
 func (o *Outbox) Status() []Status {
 	accounts := o.activeAccounts()
+	names := slices.Collect(maps.Keys(o.chains))
+	for _, a := range accounts { // on a database, there can be work for a chain that no replica has
+		names = append(names, a.Chain)
+	}
+	slices.Sort(names)
 	var all []Status
-	for _, name := range slices.Sorted(maps.Keys(o.chains)) {
+	for _, name := range slices.Compact(names) {
 		counts, err := o.store.Counts(context.Background(), name)
 		s := Status{
-			Chain: name, Outage: o.chains[name].provider.Status().Outage, Problem: err, Stalled: map[common.Address]error{},
-			Queued: counts.Queued, Held: counts.Held, InFlight: counts.InFlight, Paused: o.chains[name].paused.Load(),
+			Chain: name, Problem: err, Stalled: map[common.Address]error{},
+			Queued: counts.Queued, Held: counts.Held, InFlight: counts.InFlight,
+		}
+		if c := o.chains[name]; c != nil {
+			s.Outage, s.Paused = c.provider.Status().Outage, c.paused.Load()
 		}
 		for _, a := range accounts {
 			if a.Chain != name || a.Problem == nil {

@@ -93,6 +93,8 @@ func (o *Outbox) admit(i Intent, given *types.Transaction) error {
 	case o.chains[i.Chain] == nil:
 		return unknownChain(i.Chain)
 	case given != nil:
+	case i.Private && !o.chains[i.Chain].manager.HasRelay(): // it would hold up its account for good
+		return invalid("Private", "it is private, and its chain has no write-only relay")
 	case i.Pool != "" && o.cfg.Pools[i.Pool] == nil:
 		return invalid("Pool", "there is no pool %.40q", i.Pool)
 	case i.Pool == "" && !signable:

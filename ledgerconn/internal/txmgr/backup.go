@@ -21,6 +21,14 @@ func (s *state) suspectSpans(p *Payment, below uint64) []Span {
 	return spans
 }
 
+// inherited reports an entry that a run which the store has forgotten may have paid.
+func (q *Queue) inherited(p *Payment) bool {
+	if p.movable() && q.cfg.PoolInherited != nil {
+		return p.Sequence <= q.cfg.PoolInherited()
+	}
+	return p.Sequence <= q.cfg.Inherited
+}
+
 const backupNote = "transactions that this file does not know have used the account's nonces, as after restoring a backup"
 
 // checkBackup reports whether it is certain that no unknown transaction has paid a queued entry.
@@ -28,7 +36,7 @@ const backupNote = "transactions that this file does not know have used the acco
 func (q *Queue) checkBackup(ctx context.Context, r *round, p *Payment) (cleared bool, result outcome, reason string, err error) {
 	a := q.account
 	a.mu.Lock()
-	inherited, count := p.Sequence <= a.state.inherited, a.state.count
+	inherited, count := q.inherited(p), a.state.count
 	// A node that lags hides unknown transactions. The nonce that it gives is then used, and harmless, but a later one may be free.
 	unproved := !a.state.countProved && a.state.moving()
 	waitReason := a.state.whyWaiting("", a.manager.now())
@@ -62,7 +70,7 @@ func (q *Queue) checkBackup(ctx context.Context, r *round, p *Payment) (cleared 
 func (q *Queue) clearedAlready(ctx context.Context, r *round, p *Payment) bool {
 	a := q.account
 	a.mu.Lock()
-	inherited, proved := p.Sequence <= a.state.inherited, a.state.countProved
+	inherited, proved := q.inherited(p), a.state.countProved
 	a.mu.Unlock()
 	if !inherited {
 		return true

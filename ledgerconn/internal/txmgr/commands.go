@@ -159,7 +159,7 @@ func (q *Queue) Retry(ctx context.Context, key string) error {
 func (q *Queue) Resolve(ctx context.Context, key string, paid bool) error {
 	return q.command(ctx, key, func(s *state, p *Payment, now time.Time) error {
 		const notPaid = "the operator found that it was not paid"
-		suspect := p.State == Queued && p.Sequence <= s.inherited
+		suspect := p.State == Queued && q.inherited(p)
 		if !p.Held && !p.Unproven && !suspect && !p.tracking.awaitsAudit {
 			return fmt.Errorf("it is %s, and is not held", p.State)
 		}
@@ -197,7 +197,7 @@ func (q *Queue) Expire(ctx context.Context, entries []Payment) error {
 	var expired []*Payment
 	for i := range entries {
 		p := &entries[i]
-		uncheckedElsewhere := p.movable() && p.Sequence <= a.state.inherited
+		uncheckedElsewhere := p.movable() && q.inherited(p)
 		if p.State == Queued && p.overdue(now) && !p.Held && !q.unchecked(p) && !uncheckedElsewhere {
 			p.end(Expired, p.whyExpired(), now)
 			expired = append(expired, p)

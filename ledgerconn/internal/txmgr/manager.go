@@ -48,6 +48,12 @@ func New(backend Backend, gapAfter time.Duration) *Manager {
 	}
 }
 
+// HasRelay reports whether the chain has a write-only endpoint.
+func (m *Manager) HasRelay() bool {
+	_, private := m.backend.Writers()
+	return private
+}
+
 // Own returns an account that we choose nonces for. It is kept for good, or until Disown.
 func (m *Manager) Own(address common.Address) *Account {
 	m.mu.Lock()

@@ -63,7 +63,7 @@ func (q *Queue) HandOver(ctx context.Context, choose func(Payment) (common.Addre
 
 // searchSiblings is searchAccount for the other accounts of an entry's pool. In a run that the file has forgotten, it may have moved to any.
 func (q *Queue) searchSiblings(ctx context.Context, p *Payment) (all searchResult) {
-	if !p.movable() || p.Sequence > q.cfg.Inherited {
+	if !p.movable() || !q.inherited(p) {
 		return all
 	}
 	siblings, err := q.cfg.Siblings(ctx, p.Pool)

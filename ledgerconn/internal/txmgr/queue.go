@@ -18,6 +18,8 @@ type QueueConfig struct {
 	Journal Journal
 	// Inherited is the highest Sequence that the journal's store had when it was opened.
 	Inherited uint64
+	// PoolInherited, if set, replaces it for the entries of pools: it is the highest Inherited of any queue that one can have come from.
+	PoolInherited func() uint64
 	// Signer is nil if the account's entries are all signed by the caller.
 	Signer Signer
 	// Resend and Raise are the caller's policies. They are called with no lock held.
@@ -84,6 +86,7 @@ func (a *Account) Attach(ctx context.Context, cfg QueueConfig) (*Queue, error) {
 	a.state.inherited, a.state.canSign, a.stale = cfg.Inherited, cfg.Signer != nil, true
 	// Another process may have used the account since the chain was last read.
 	a.state.counted, a.state.countProved = false, false
+	a.nonces.Forget()
 	if err := a.reloadLocked(ctx); err != nil {
 		a.queue = nil
 		return nil, err

@@ -11,8 +11,11 @@ import (
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store/pgstore"
 )
 
-// originMark names a random number that the file and its copy share, by which a copy that was cut short knows its own work.
-const originMark = "origin"
+// These name random numbers, by which a copy that was cut short knows its own work.
+const (
+	originMark      = "origin"      // a file has it, and a database once its copy has committed
+	destinationMark = "destination" // a database has it, and a file once it is sealed for that
+)
 
 // Copy moves the outbox in a file, which nothing may have open, into a database that has had no entries and has no replica running.
 //
@@ -72,12 +75,26 @@ func importFile(ctx context.Context, file *boltstore.Store, db *pgstore.Store) e
 	if err != nil {
 		return err
 	}
-	if seal == boltstore.Copied {
+	destination, err := db.Mark(ctx, destinationMark, rand.Uint64()|1)
+	if err != nil {
+		return err
+	}
+	sealedFor, err := file.Mark(ctx, destinationMark, 0)
+	if err != nil {
+		return err
+	}
+	// A commit whose reply was lost leaves the seal at Copying.
+	if seal == boltstore.Copied || seal == boltstore.Copying && sealedFor != destination {
 		return errors.New("it has already been copied into another database, which may have paid its entries")
 	}
 	extras, err := file.Extras(ctx)
 	if err != nil {
 		return err
 	}
-	return db.Import(ctx, file, extras, func() error { return file.SetSeal(ctx, boltstore.Copying) })
+	return db.Import(ctx, file, extras, func() error {
+		if err := file.SetMark(ctx, destinationMark, destination); err != nil {
+			return err
+		}
+		return file.SetSeal(ctx, boltstore.Copying)
+	})
 }

@@ -28,12 +28,13 @@ type world struct {
 	nodes  *providertest.Chain
 	server *pgtest.Server
 	url    string
+	chain  string // the name that new replicas give it
 }
 
 func newWorld(t *testing.T) *world {
 	t.Parallel()
 	server := pgtest.New(t)
-	return &world{T: t, server: server, url: server.Database(t), nodes: providertest.New(t, 1)}
+	return &world{T: t, chain: "dev", server: server, url: server.Database(t), nodes: providertest.New(t, 1)}
 }
 
 // replica is an outbox that counts its signatures.
@@ -43,7 +44,7 @@ type replica struct {
 }
 
 func (w *world) conn() *ledgerconn.Conn {
-	conn, err := ledgerconn.Open(w.Context(), ledgerconn.Config{Chains: map[string]ledgerconn.ChainConfig{"dev": {URLs: []string{w.nodes.URLs()}}}})
+	conn, err := ledgerconn.Open(w.Context(), ledgerconn.Config{Chains: map[string]ledgerconn.ChainConfig{w.chain: {URLs: []string{w.nodes.URLs()}}}})
 	expect.OK(w, err)
 	w.Cleanup(func() { _ = conn.Close(w.Context()) })
 	return conn
@@ -61,12 +62,17 @@ func (w *world) config(accounts int, signatures *atomic.Int64) outbox.Config {
 	return cfg
 }
 
-func (w *world) start(url string, accounts int) replica {
-	r := replica{signatures: new(atomic.Int64)}
-	var err error
-	r.Outbox, err = postgres.Open(w.Context(), url, w.conn(), w.config(accounts, r.signatures))
+func (w *world) open(url string, cfg outbox.Config) replica {
+	box, err := postgres.Open(w.Context(), url, w.conn(), cfg)
 	expect.OK(w, err)
-	w.Cleanup(func() { _ = r.Close(w.Context()) })
+	w.Cleanup(func() { _ = box.Close(w.Context()) })
+	return replica{Outbox: box}
+}
+
+func (w *world) start(url string, accounts int) replica {
+	signatures := new(atomic.Int64)
+	r := w.open(url, w.config(accounts, signatures))
+	r.signatures = signatures
 	return r
 }
 

@@ -2,15 +2,10 @@ package postgres_test
 
 import (
 	"cmp"
-	"compress/gzip"
 	"errors"
 	"fmt"
-	"io"
-	"iter"
 	"maps"
 	"math/big"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -24,9 +19,7 @@ import (
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/pgtest"
-	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox"
-	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox/postgres"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
 )
 
@@ -142,10 +135,7 @@ func TestAReplicaThatWakesSendsNothing(t *testing.T) {
 		stall()
 		return sign(from, tx)
 	}
-	box, err := postgres.Open(t.Context(), w.url, w.conn(), cfg)
-	expect.OK(t, err)
-	defer box.Close(t.Context())
-	r := replica{Outbox: box}
+	r := w.open(w.url, cfg)
 	w.submit(r, 0, 0)
 	<-signing
 	expect.OK(t, pgtest.Exec(w.url, `UPDATE rpcrotor.accounts SET token = 'other', holder = 'other', expires_at = 'infinity'`))
@@ -203,102 +193,36 @@ func TestACommitWhoseReplyIsLost(t *testing.T) {
 	expect.Equal(t, "signatures", r.signatures.Load(), 4)
 }
 
-func TestARestoredDatabaseDoesNotPayAgain(t *testing.T) {
+func TestAnOpenTransactionHoldsUpOnlyItsOwnAccount(t *testing.T) {
+	w, ctx := newWorld(t), t.Context()
+	cfg := w.config(2, new(atomic.Int64))
+	cfg.Limits = map[common.Address]outbox.Limits{w.nodes.Accounts[0].Address: {PerDay: big.NewInt(1e9)}}
+	r := w.open(w.url+"&pool_max_conns=2", cfg)
+	db, err := pgx.Connect(ctx, w.url)
+	expect.OK(t, err)
+	defer db.Close(ctx)
+	tx, err := db.Begin(ctx)
+	expect.OK(t, err)
+	_, err = r.SubmitTx(ctx, tx, keyOf(0), w.payment(0, 0))
+	expect.OK(t, err)
+	var waiting sync.WaitGroup
+	for i := range 8 {
+		waiting.Go(func() { w.submit(r, 1+i, 0) }) // which fails if it has to wait for its whole time
+	}
+	w.until("a submission waits", func() bool { return pgtest.Exec(w.url, `SELECT 1 / count(*) FROM pg_locks WHERE NOT granted`) == nil })
+	w.submit(r, 20, 1)
+	expect.OK(t, tx.Commit(ctx))
+	waiting.Wait()
+}
+
+func TestEntriesOfAChainThatNoReplicaHasAreReported(t *testing.T) {
 	w := newWorld(t)
-	w.nodes.MineEvery(100 * time.Millisecond)
 	r := w.startSending(w.url, 1)
 	expect.OK(t, r.Pause("dev"))
 	w.submit(r, 0, 0)
-	expect.OK(t, pgtest.Exec(w.url, `CREATE TABLE old_entries AS TABLE rpcrotor.entries; CREATE TABLE old_accounts AS TABLE rpcrotor.accounts`))
-	expect.OK(t, r.Resume("dev"))
-	w.expectPaidOnce(r, 0)
-
-	// The replica runs on, and its lease is as it was in the backup.
-	expect.OK(t, pgtest.Exec(w.url, `
-		DELETE FROM rpcrotor.accounts; INSERT INTO rpcrotor.accounts TABLE old_accounts;
-		DELETE FROM rpcrotor.entries; INSERT INTO rpcrotor.entries TABLE old_entries`))
-	w.submit(r, 1, 0)
-	w.reaches(r, 0, func(e outbox.Entry) bool { return e.Held })
-	w.expectPaidOnce(r, 1)
-	expect.Equal(t, "what the restored entry has paid", w.balance(0), 1)
-}
-
-func TestCopyMovesAFileAndSealsIt(t *testing.T) {
-	w, ctx := newWorld(t), t.Context()
-	path, cfg := filepath.Join(t.TempDir(), "agent.db"), w.config(1, new(atomic.Int64))
-	cfg.Limits = map[common.Address]outbox.Limits{w.nodes.Accounts[0].Address: {PerDay: big.NewInt(100)}}
-	box, err := outbox.Open(path, w.conn(), cfg)
-	expect.OK(t, err)
-	file := replica{Outbox: &postgres.Outbox{Outbox: box}}
-	w.submit(file, 0, 0)
-	w.reaches(file, 0, pending)
-	w.nodes.Mine()
-	w.expectPaidOnce(file, 0)
-	w.submit(file, 1, 0)
-	w.reaches(file, 1, pending)
-	expect.OK(t, box.Pause("dev"))
-	w.submit(file, 2, 0)
-	cursor, err := box.Cursor()
-	expect.OK(t, err)
-	expect.Is(t, postgres.Copy(ctx, path, w.url), outbox.ErrLocked)
-	expect.OK(t, box.Close(ctx))
-
-	used := w.server.Database(t)
-	running := w.startSending(used, 1)
-	expect.Says(t, postgres.Copy(ctx, path, used), "a replica is running")
-	expect.OK(t, running.Pause("dev"))
-	w.submit(running, 9, 0)
-	expect.Says(t, postgres.Copy(ctx, path, used), "already has an outbox")
-	expect.OK(t, postgres.Copy(ctx, path, w.url))
-	expect.OK(t, postgres.Copy(ctx, path, w.url))
-	expect.Says(t, postgres.Copy(ctx, path, w.server.Database(t)), "already been copied")
-	_, err = outbox.Open(path, w.conn(), cfg)
-	expect.Is(t, err, outbox.ErrCopied)
-	_, err = outbox.Edit(path, outbox.ActionCancel, keyOf(2))
-	expect.Is(t, err, outbox.ErrCopied)
-
-	r := w.startSending(w.url, 1)
-	status := r.Status()[0]
-	expect.Equal(t, "paused, and queued", fmt.Sprint(status.Paused, status.Queued), "true 1")
-	expect.OK(t, r.Resume("dev"))
-	w.nodes.MineEvery(100 * time.Millisecond)
-	for i := range 4 {
-		w.submit(r, i, 0)
-		w.expectPaidOnce(r, i)
-	}
-	changes, err := r.Changes(ctx, cursor)
-	expect.OK(t, err)
-	expect.Equal(t, "the feed goes on from the file's cursor", len(changes) > 0, true)
-}
-
-func TestCopyKeepsEveryEntryOfAReleasedFile(t *testing.T) {
-	w := newWorld(t)
-	packed, err := os.Open("../testdata/v1-states.db.gz")
-	expect.OK(t, err)
-	defer packed.Close()
-	unpacked, err := gzip.NewReader(packed)
-	expect.OK(t, err)
-	data, err := io.ReadAll(unpacked)
-	expect.OK(t, err)
-	path := filepath.Join(t.TempDir(), "agent.db")
-	expect.OK(t, os.WriteFile(path, data, 0o600))
-	describe := func(entries iter.Seq2[outbox.Entry, error]) (all []string) {
-		for e, err := range entries {
-			expect.OK(t, err)
-			all = append(all, fmt.Sprintln(e.Key, e.State, e.Final, e.Reason, e.From, e.To, e.Value, e.Hash, e.Block, len(e.Transactions), e.SubmittedAt.UnixNano()))
-		}
-		return slices.Sorted(slices.Values(all))
-	}
-	before := describe(outbox.Read(path))
-	expect.Between(t, "the file's entries", len(before), 4, 100)
-	expect.OK(t, postgres.Copy(t.Context(), path, w.url))
-
-	// A replica without their chain leaves them as they are.
-	conn, err := ledgerconn.Open(t.Context(), ledgerconn.Config{Chains: map[string]ledgerconn.ChainConfig{"other": {URLs: []string{w.nodes.URLs()}}}})
-	expect.OK(t, err)
-	defer conn.Close(t.Context())
-	box, err := postgres.Open(t.Context(), w.url, conn, outbox.Config{Resend: outbox.NeverResend, Raise: outbox.NeverRaise, Keep: 100 * 365 * 24 * time.Hour})
-	expect.OK(t, err)
-	defer box.Close(t.Context())
-	expect.Equal(t, "the entries in the database", fmt.Sprint(describe(box.Entries())), fmt.Sprint(before))
+	expect.OK(t, r.Close(t.Context()))
+	w.chain = "renamed"
+	status := w.start(w.url, 1).Status()[0]
+	expect.Equal(t, "the chain, and its queued entries", fmt.Sprintln(status.Chain, status.Queued), "dev 1\n")
+	expect.Says(t, status.Problem, "no running replica has a chain of that name")
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/input"
+	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/payments"
 	"github.com/rpcrotor/rpcrotor/fleet"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
@@ -51,8 +52,9 @@ type Gateway struct {
 	stop, abort     context.CancelFunc
 
 	// These are set by Mount, before anything is served.
-	api     http.Handler
-	apiConn *ledgerconn.Conn
+	api       http.Handler
+	apiHealth func(context.Context) error
+	apiConn   *ledgerconn.Conn
 
 	mu     sync.RWMutex
 	chains map[string]*chain
@@ -98,9 +100,9 @@ func (g *Gateway) Instrument(in input.Chain) ledgerconn.ChainConfig {
 
 // Mount serves an outbox's API under /v1/, behind the token. The gateway then uses the clients
 // of the outbox's Conn, so that the two share their rate limits and their knowledge. Call it before Load.
-func (g *Gateway) Mount(api http.Handler, conn *ledgerconn.Conn, box metrics.Outbox) {
-	g.api, g.apiConn = api, conn
-	g.metrics.WatchOutbox(box)
+func (g *Gateway) Mount(service *payments.Service, conn *ledgerconn.Conn) {
+	g.api, g.apiHealth, g.apiConn = service.Handler(), service.Health, conn
+	g.metrics.WatchOutbox(service.Outbox())
 }
 
 // Close waits for the requests under way, and closes the WebSockets.

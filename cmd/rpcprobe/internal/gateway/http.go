@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/gorilla/websocket"
+
+	"github.com/rpcrotor/rpcrotor/cmd/rpcprobe/internal/payments"
 )
 
 const (
@@ -64,6 +66,8 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusForbidden, "without a token, the Host must be localhost or a loopback address")
 	case reading && r.URL.Path == "/healthz":
 		g.health(w, g.Names())
+	case reading && g.api != nil && r.URL.Path == payments.Prefix+"healthz":
+		sendHealth(w, g.apiHealth(r.Context()))
 	case reading && strings.HasPrefix(r.URL.Path, "/healthz/"):
 		g.health(w, []string{strings.TrimPrefix(r.URL.Path, "/healthz/")})
 	case !g.authorized(r):
@@ -73,7 +77,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.status(w)
 	case reading && r.URL.Path == "/metrics":
 		g.scrape.ServeHTTP(w, r)
-	case g.api != nil && strings.HasPrefix(r.URL.Path, "/v1/"):
+	case g.api != nil && strings.HasPrefix(r.URL.Path, payments.Prefix):
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		g.api.ServeHTTP(w, r)
 	case websocket.IsWebSocketUpgrade(r):

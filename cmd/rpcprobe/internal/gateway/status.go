@@ -85,12 +85,17 @@ func (g *Gateway) health(w http.ResponseWriter, names []string) {
 			})
 		}
 	}
-	switch {
-	case !found:
+	if !found {
 		send(w, http.StatusNotFound, []byte(`{"status":"no such chain"}`+"\n"))
-	case all.Wait() != nil:
+		return
+	}
+	sendHealth(w, all.Wait())
+}
+
+func sendHealth(w http.ResponseWriter, err error) {
+	if err != nil {
 		send(w, http.StatusServiceUnavailable, []byte(`{"status":"outage"}`+"\n"))
-	default:
+	} else {
 		send(w, http.StatusOK, []byte(`{"status":"ok"}`+"\n"))
 	}
 }

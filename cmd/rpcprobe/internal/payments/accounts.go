@@ -2,7 +2,9 @@ package payments
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"math/big"
 	"net/http"
 	"time"
 
@@ -36,8 +38,18 @@ type Accounts struct {
 
 // Scope says what to pause or resume.
 type Scope struct {
-	Chain   string  `json:"chain,omitempty" doc:"It may be left out if there is only one."`
-	Address *string `json:"address,omitempty" doc:"If it is left out, the whole chain is meant."`
+	Chain   string       `json:"chain,omitempty" doc:"It may be left out if there is only one."`
+	Address optionalText `json:"address,omitempty" doc:"If it is left out, the whole chain is meant."`
+}
+
+// optionalText refuses null and the empty string, which a caller's missing variable would otherwise turn into the whole chain.
+type optionalText string
+
+func (t *optionalText) UnmarshalJSON(data []byte) error {
+	if err := json.Unmarshal(data, (*string)(t)); err != nil || *t == "" {
+		return errors.New("must be given a value, or be left out")
+	}
+	return nil
 }
 
 type scopeRequest struct{ Body Scope }
@@ -62,11 +74,7 @@ func (s *Service) accounts(ctx context.Context, _ *struct{}) (*reply[Accounts], 
 		if status.Problem != nil {
 			a.BlockedBy = text.Clean(status.Problem.Error(), maxReason)
 		}
-		chain, err := s.conn.Chain(status.Chain)
-		if err != nil {
-			return a, err
-		}
-		balance, err := chain.Provider.BalanceAt(reading, status.Address, nil)
+		balance, err := s.balance(reading, status)
 		if err != nil {
 			a.BalanceError = text.Clean(err.Error(), maxReason)
 		} else {
@@ -80,6 +88,14 @@ func (s *Service) accounts(ctx context.Context, _ *struct{}) (*reply[Accounts], 
 	return &reply[Accounts]{Accounts{all}}, nil
 }
 
+func (s *Service) balance(ctx context.Context, account outbox.AccountStatus) (*big.Int, error) {
+	chain, err := s.conn.Chain(account.Chain)
+	if err != nil {
+		return nil, err
+	}
+	return chain.Provider.BalanceAt(ctx, account.Address, nil)
+}
+
 // inScope pauses or resumes, and logs that it has.
 func (s *Service) inScope(scope Scope, done string, change func(chain string, accounts ...common.Address) error) error {
 	chain, err := s.chainNamed(scope.Chain)
@@ -88,8 +104,8 @@ func (s *Service) inScope(scope Scope, done string, change func(chain string, ac
 	}
 	var accounts []common.Address
 	log := s.log.With().Str("chain", chain)
-	if scope.Address != nil {
-		account, err := parseAddress(*scope.Address)
+	if scope.Address != "" {
+		account, err := parseAddress(string(scope.Address))
 		if err != nil {
 			return invalid("body.address", err)
 		}

@@ -1,10 +1,13 @@
 package payments
 
 import (
+	"cmp"
 	"encoding/json/v2"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -41,18 +44,47 @@ func (s *Service) Handler() http.Handler {
 	for _, name := range []string{"application/json", "json"} {
 		config.Formats[name] = huma.Format{
 			Marshal:   func(w io.Writer, v any) error { return json.MarshalWrite(w, v, json.Deterministic(true)) },
-			Unmarshal: func(data []byte, v any) error { return json.Unmarshal(data, v) },
+			Unmarshal: decodeBody,
 		}
 	}
 	api := humago.New(mux, config)
 	s.registerEntries(api)
 	s.registerAccounts(api)
 	s.registerEvents(api)
-	return mux
+	return refuseAmbiguous(api, mux)
+}
+
+// decodeBody puts the name of the member that is wrong at the start of its error, where withoutEcho finds it.
+func decodeBody(data []byte, v any) error {
+	err := json.Unmarshal(data, v)
+	if wrong, ok := errors.AsType[*json.SemanticError](err); ok && wrong.JSONPointer != "" {
+		return fmt.Errorf("%s: %w", wrong.JSONPointer, cmp.Or(wrong.Err, errors.New("has the wrong type")))
+	}
+	return err
+}
+
+// refuseAmbiguous stops what would be misread: the mux would redirect a key with /../ to another, and huma reads only the first of a repeated parameter.
+func refuseAmbiguous(api huma.API, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var mistakes []error
+		if escaped := r.URL.EscapedPath(); path.Clean(escaped) != escaped {
+			mistakes = append(mistakes, &huma.ErrorDetail{Location: "path", Message: "has a stray / or dots: percent-encode the key"})
+		}
+		for name, values := range r.URL.Query() {
+			if len(values) > 1 {
+				mistakes = append(mistakes, &huma.ErrorDetail{Location: "query." + name, Message: "is given twice: part a list by commas"})
+			}
+		}
+		if len(mistakes) > 0 {
+			_ = huma.WriteErr(api, humago.NewContext(nil, r, w), http.StatusUnprocessableEntity, "validation failed", mistakes...)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 // operation describes one, and lets only as many run at once as there is room for.
-func operation(api huma.API, room *semaphore.Weighted, id, method, path, summary string) huma.Operation {
+func operation(api huma.API, room *semaphore.Weighted, id, method, route, summary string) huma.Operation {
 	bound := func(ctx huma.Context, next func(huma.Context)) {
 		if !room.TryAcquire(1) {
 			ctx.SetHeader("Retry-After", "1")
@@ -65,7 +97,7 @@ func operation(api huma.API, room *semaphore.Weighted, id, method, path, summary
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(maxWaitTime + writeTime))
 		next(ctx)
 	}
-	return huma.Operation{OperationID: id, Method: method, Path: Prefix + path, Summary: summary, MaxBodyBytes: maxBody, Middlewares: huma.Middlewares{bound}}
+	return huma.Operation{OperationID: id, Method: method, Path: Prefix + route, Summary: summary, MaxBodyBytes: maxBody, Middlewares: huma.Middlewares{bound}}
 }
 
 // reply is a response with a JSON body.

@@ -128,8 +128,9 @@ func TestBadInputNamesItsFieldAndStoresNothing(t *testing.T) {
 		"body.pool":    {with(`"from"`, `"pool"`)},
 		"body.chain":   {with("dev", "main")},
 		"body.data":    {with(`{`, `{"data":"ff",`), with(`{`, `{"data":"0xf",`), with(`{`, `{"data":"0xff",`)},
-		"body.gas":     {with(`{`, `{"gas":-1,`), with(`{`, `{"gas":1.5,`), with(`{`, `{"private":true,"data":"0xff",`)},
+		"body.gas":     {with(`{`, `{"gas":-1,`), with(`{`, `{"gas":1.5,`), with(`{`, `{"gas":21000.0,`), with(`{`, `{"private":true,"data":"0xff",`)},
 		"body.expiry":  {with(`{`, `{"expiry":"tomorrow",`), with(`{`, `{"expiry":"9999-12-31T23:59:59-10:00",`)},
+		"body.private": {with(`{`, `{"private":true,`)},
 		"body.Value":   {with(`{`, `{"Value":"2",`)},
 		"body.webhook": {with(`{`, `{"webhook":"SECRET",`)},
 	} {
@@ -143,12 +144,13 @@ func TestBadInputNamesItsFieldAndStoresNothing(t *testing.T) {
 	a.do("PUT outbox/a", good[:20], 400)
 	a.do("PUT outbox/a", with(`{`, `{"data":"0x`+strings.Repeat("00", 300<<10)+`",`), 413)
 	for _, request := range []string{
-		"PUT outbox/a%0Ab", "PUT outbox/%FF", "PUT outbox/" + strings.Repeat("k", 257), "POST outbox/a/pause",
+		"PUT outbox/a%0Ab", "PUT outbox/%FF", "PUT outbox/" + strings.Repeat("k", 257), "POST outbox/a/pause", "PUT outbox/x/../y", "GET outbox?state=mined&state=queued",
 		"GET outbox?limit=1001", "GET outbox?state=paid", "GET outbox?after=x", "GET outbox?status=queued", "GET outbox/a/wait?timeout=301", "GET events?after=-1",
 	} {
 		a.do(request, good, 422)
 	}
 	a.do("POST pause", `{"address":""}`, 422)
+	a.do("POST resume", `{"address":null}`, 422)
 	a.do("POST pause", fmt.Sprintf(`{"address":%q}`, shop), 422)
 	expect.Equal(t, "the entries", a.do("GET outbox", "", 200), `{"entries":[]}`)
 }

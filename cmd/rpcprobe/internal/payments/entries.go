@@ -2,6 +2,7 @@ package payments
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"reflect"
 	"strconv"
@@ -56,7 +57,7 @@ type Page struct {
 func (s *Service) registerEntries(api huma.API) {
 	huma.Register(api, operation(api, s.requests, "submit", http.MethodPut, "outbox/{key}", "Submit a payment, or repeat that safely"), s.submit)
 	huma.Register(api, operation(api, s.requests, "get", http.MethodGet, "outbox/{key}", "Get an entry"), s.get)
-	huma.Register(api, operation(api, s.requests, "list", http.MethodGet, "outbox", "List entries"), s.list)
+	huma.Register(api, operation(api, s.lists, "list", http.MethodGet, "outbox", "List entries"), s.list)
 	huma.Register(api, operation(api, s.requests, "act", http.MethodPost, "outbox/{key}/{action}", "Cancel, retry, resend, speed up or resolve an entry"), s.act)
 	wait := operation(api, s.waits, "wait", http.MethodGet, "outbox/{key}/wait", "Wait until an entry has ended")
 	entry := api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[Entry](), true, "")
@@ -74,6 +75,13 @@ func (s *Service) entryReply(e outbox.Entry, err error) (*reply[Entry], error) {
 }
 
 func (s *Service) submit(_ context.Context, r *submitRequest) (*reply[Entry], error) {
+	if r.Body.Chain == "" && len(s.conn.Chains()) > 1 { // a repeat may be from when there was only one
+		known, err := s.box.Get(r.Key)
+		if err != nil && !errors.Is(err, outbox.ErrUnknownKey) {
+			return nil, s.explain(err)
+		}
+		r.Body.Chain = known.Chain
+	}
 	intent, err := s.intentOf(r.Body)
 	if err != nil {
 		return nil, err

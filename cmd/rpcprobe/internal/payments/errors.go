@@ -51,6 +51,9 @@ func withoutEcho(_ huma.Context, _ string, body any) (any, error) {
 		problem.Errors = problem.Errors[:min(len(problem.Errors), 16)]
 		for _, detail := range problem.Errors {
 			detail.Value = nil
+			if member, message, ok := strings.Cut(detail.Message, ": "); ok && strings.HasPrefix(member, "/") {
+				detail.Location, detail.Message = "body."+member[1:], message
+			}
 			detail.Location, detail.Message = text.Clean(detail.Location, 40), text.Clean(detail.Message, 300)
 		}
 		problem.Detail = problem.Errors[0].Location + ": " + problem.Errors[0].Message

@@ -3,6 +3,7 @@ package payments
 
 import (
 	"context"
+	"time"
 
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/semaphore"
@@ -18,14 +19,15 @@ type Service struct {
 	box  *outbox.Outbox
 	conn *ledgerconn.Conn
 	log  zerolog.Logger
-	// Waits and streams have bounds of their own, so that they leave room for submissions.
-	requests, waits, streams *semaphore.Weighted
+	// Lists, waits and streams have bounds of their own, so that they leave room for submissions.
+	requests, lists, waits, streams *semaphore.Weighted
 	// background runs the webhooks. Its context also ends waits and streams.
 	background *background.Group
+	cursor     background.Shared[uint64]
 }
 
 // The bounds on what is being handled at a time.
-const maxRequests, maxWaits, maxStreams = 512, 2048, 64
+const maxRequests, maxLists, maxWaits, maxStreams = 512, 16, 2048, 64
 
 // Open opens the store, and starts sending and delivering.
 func Open(ctx context.Context, cfg *Config, conn *ledgerconn.Conn, log zerolog.Logger) (*Service, error) {
@@ -35,7 +37,8 @@ func Open(ctx context.Context, cfg *Config, conn *ledgerconn.Conn, log zerolog.L
 	}
 	s := &Service{
 		box: box, conn: conn, log: log, background: background.NewGroup(),
-		requests: semaphore.NewWeighted(maxRequests), waits: semaphore.NewWeighted(maxWaits), streams: semaphore.NewWeighted(maxStreams),
+		requests: semaphore.NewWeighted(maxRequests), lists: semaphore.NewWeighted(maxLists),
+		waits: semaphore.NewWeighted(maxWaits), streams: semaphore.NewWeighted(maxStreams),
 	}
 	for _, w := range cfg.webhooks {
 		consumer, err := box.Consumer(w.name)
@@ -63,6 +66,12 @@ func openOutbox(ctx context.Context, cfg *Config, conn *ledgerconn.Conn, log zer
 
 // Outbox returns the one that it runs.
 func (s *Service) Outbox() *outbox.Outbox { return s.box }
+
+// Health fails while the store cannot be read. Callers need no token, so they share a reading for a second.
+func (s *Service) Health(ctx context.Context) error {
+	_, err := s.cursor.Get(ctx, time.Now(), time.Second, func(context.Context) (uint64, error) { return s.box.Cursor() })
+	return err
+}
 
 // Drain ends waits, streams and webhooks, which would otherwise keep a server from shutting down.
 func (s *Service) Drain() { s.background.Stop() }

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
@@ -17,7 +18,25 @@ import (
 
 // Insert checks MaxQueued against counts that are a moment old.
 func (s *Store) Insert(ctx context.Context, e store.Entry, quota store.Quota) (store.Entry, error) {
+	if quota.PerDay != nil { // a user's open transaction may hold the account's sum, and those who wait must not use up the pool
+		bounded, cancel := context.WithTimeout(ctx, queryTime)
+		defer cancel()
+		turn := s.turnOf(e.Account)
+		if err := turn.Acquire(bounded, 1); err != nil {
+			return store.Entry{}, classify(err)
+		}
+		defer turn.Release(1)
+	}
 	return insert(ctx, s.requests, e, quota)
+}
+
+func (s *Store) turnOf(account store.Account) *semaphore.Weighted {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.turns[account] == nil {
+		s.turns[account] = semaphore.NewWeighted(1)
+	}
+	return s.turns[account]
 }
 
 // InsertTx is Insert in a transaction of the caller's. A refusal leaves that usable.

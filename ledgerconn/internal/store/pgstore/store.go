@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
@@ -39,10 +41,17 @@ type Store struct {
 
 	mu     sync.Mutex
 	leases map[store.Account]*lease
+	// turns lets one insert at a time wait in the database for each account that has a daily limit.
+	turns map[store.Account]*semaphore.Weighted
 }
+
+var strayAt = regexp.MustCompile(`^postgres(ql)?://.*[@/?#].*@`)
 
 // Open connects, and makes or migrates the schema. Its errors never hold the URL's password.
 func Open(ctx context.Context, url string) (*Store, error) {
+	if strayAt.MatchString(url) { // a part of the password would be taken for a host or a database, which errors quote
+		return nil, errors.New("its URL has an @ out of place: in a password, write @ / ? # as %40 %2F %3F %23")
+	}
 	cfg, err := pgxpool.ParseConfig(url)
 	if err != nil { // whose text quotes the URL
 		return nil, errors.New("its URL is not of the form postgres://user:password@host:5432/database, or names a file or an option that cannot be used")
@@ -53,10 +62,15 @@ func Open(ctx context.Context, url string) (*Store, error) {
 	// No plan is kept, so none that was made for a small table is used on a large one.
 	cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, queryTime/2)
+	// The schema's functions wait for each other's rows, which a stricter default would turn into failures.
+	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := exec(ctx, conn, `SET default_transaction_isolation = 'read committed'`)
+		return err
+	}
 	workCfg := cfg.Copy()
 	workCfg.MaxConns = workConns
 
-	s := &Store{id: rand.Text(), renewal: background.NewGroup(), leases: map[store.Account]*lease{}}
+	s := &Store{id: rand.Text(), renewal: background.NewGroup(), leases: map[store.Account]*lease{}, turns: map[store.Account]*semaphore.Weighted{}}
 	s.requests, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
 	if err != nil {
 		return nil, err

@@ -40,7 +40,7 @@ var roomy = store.Quota{MaxQueued: 100}
 func TestConformance(t *testing.T) {
 	server := pgtest.New(t)
 	storetest.Run(t, func(t *testing.T) func() store.Store {
-		url := server.Database(t)
+		url := server.Database(t) + "&default_transaction_isolation=serializable" // which the store must not depend on
 		return func() store.Store { return open(t, url) }
 	})
 }
@@ -121,7 +121,7 @@ func TestTheFeedMissesNoChangeThatCommitsLate(t *testing.T) {
 func TestErrorsHoldNoPassword(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
-	for _, url := range []string{"postgres://me:SECRET@127.0.0.1:1/db", "postgres://me:SE/CRET@127.0.0.1:x/db", "postgres://127.0.0.1/db?password=SECRET&sslmode=x"} {
+	for _, url := range []string{"postgres://me:SECRET@127.0.0.1:1/db", "postgres://me:SE/CRET@127.0.0.1:x/db", "postgres://127.0.0.1:1/SECRET@127.0.0.1/db", "postgres://127.0.0.1/db?password=SECRET&sslmode=x"} {
 		_, err := pgstore.Open(ctx, url)
 		if err == nil || strings.Contains(err.Error(), "CRET") {
 			t.Errorf("opening %s gave %v; expected an error without the password", url, err)
