@@ -53,7 +53,7 @@ func validKey(key string) bool {
 func unknownChain(name string) error { return invalid("Chain", "there is no chain %.40q", name) }
 
 func unknownAccount(address common.Address) error {
-	return invalid("From", "%s is not among the outbox's accounts", address)
+	return invalid("From", "%s is not among the outbox's Accounts", address)
 }
 
 // lastTime is the latest that a record can hold, in any time zone.
