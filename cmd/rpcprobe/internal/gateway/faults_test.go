@@ -9,6 +9,7 @@ import (
 	"math/big"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -83,33 +84,51 @@ func TestAFilterThatEndpointsRefuseHoldsUpNoOther(t *testing.T) {
 	expect.Says(t, other.Call(&id, "eth_newFilter", struct{}{}), "Please specify an address")
 }
 
-func TestLargeBatchesOnOneSocketAllFinish(t *testing.T) {
-	node := fakenode.New()
-	node.On("eth_getBlockReceipts", fakenode.Result(`[]`))
-	const method = "debug_traceTransaction"
-	node.On(method, fakenode.Result(`"`+strings.Repeat("a", 1<<20)+`"`))
-	up := httptest.NewServer(node)
-	t.Cleanup(up.Close)
-	url := serve(t, start(t, gateway.Config{}, chain(t, "", up.URL)))
+// Other replies may hold all the memory while they wait for the socket, so the batch that has the socket must not wait for memory.
+func TestABatchThatHasItsSocketNeedsNoFreeMemory(t *testing.T) {
+	const large, hogs = "debug_traceTransaction", 7
+	text := func(size int) fakenode.Script { return fakenode.Result(`"` + strings.Repeat("a", size) + `"`) }
+	node, gate, hogging := fakenode.New(), make(chan struct{}), make(chan struct{}, 100)
+	node.On(large, text(17<<20))
+	node.On("debug_traceCall", text(300<<10))
+	node.On("debug_getRawHeader", func(w http.ResponseWriter, r *fakenode.Request) {
+		<-gate
+		text(1)(w, r)
+	})
+	upstream := httptest.NewServer(node)
+	t.Cleanup(upstream.Close)
+	url := serve(t, start(t, gateway.Config{}, chain(t, "", upstream.URL)))
+	other := connect(t, url)
+	expect.OK(t, other.Call(nil, large, common.Hash{})) // each such call now reserves 17 MiB, and seven leave no room for another
+	node.On(large, func(w http.ResponseWriter, r *fakenode.Request) {
+		if string(r.Calls[0].Params) == `["0x4"]` {
+			text(1)(w, r)
+			return
+		}
+		hogging <- struct{}{}
+		fakenode.Hang(w, r)
+	})
+
+	// The first reply takes the socket, and the last call cannot begin until the second has ended.
+	calls := []string{request("1", "debug_traceCall", "[]"), request("2", "debug_getRawHeader", "[]")}
+	calls = append(calls, slices.Repeat([]string{request("3", "eth_chainId", "[]")}, 63)...)
+	calls = append(calls, request("4", large, `["0x4"]`))
 	conn, response, err := websocket.DefaultDialer.Dial(url, nil)
 	expect.OK(t, err)
 	defer response.Body.Close()
 	defer conn.Close()
-	for b := range 6 {
-		var calls []string
-		for i := range 150 {
-			calls = append(calls, request("1", method, fmt.Sprintf(`["%#064x"]`, 1000*b+i)))
-		}
-		expect.OK(t, conn.WriteMessage(websocket.TextMessage, []byte("["+strings.Join(calls, ",")+"]")))
+	expect.OK(t, conn.WriteMessage(websocket.TextMessage, []byte("["+strings.Join(calls, ",")+"]")))
+	_, reply, err := conn.NextReader()
+	expect.OK(t, err)
+	for i := range byte(hogs) {
+		go func() { _ = other.CallContext(t.Context(), nil, large, common.Hash{i + 1}) }()
+		receive(t, hogging)
 	}
-	for range 6 {
-		_ = conn.SetReadDeadline(time.Now().Add(5 * time.Minute))
-		_, reply, err := conn.NextReader()
-		expect.OK(t, err)
-		size, err := io.Copy(io.Discard, reply)
-		expect.OK(t, err)
-		expect.Equal(t, "the MiB in a reply, none of whose calls should time out", size>>20, 150)
-	}
+	close(gate)
+	_ = conn.SetReadDeadline(time.Now().Add(20 * time.Second))
+	whole, err := io.ReadAll(reply)
+	expect.OK(t, err)
+	expect.Equal(t, "the last call has its result", bytes.Contains(whole, []byte(`"id":4,"result"`)), true)
 }
 
 func TestCloseCutsASynchronousSendShort(t *testing.T) {
