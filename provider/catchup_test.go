@@ -24,8 +24,8 @@ func billed(chain *providertest.Chain) (sum int) {
 	return sum
 }
 
+// It is not parallel, as polls and hedges would add to the count while other tests starve it.
 func TestAStreamCatchesUpByRangeAndStillFollowsAReorg(t *testing.T) {
-	t.Parallel()
 	for endpoints, most := range map[int]int{1: 70, 2: 50} {
 		chain := providertest.New(t, endpoints)
 		for block := range 240 {
