@@ -3,6 +3,7 @@ package ledgerconn_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/big"
@@ -10,6 +11,7 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,6 +19,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
@@ -267,6 +270,30 @@ func TestASignerThatHangsEndsWithTheContext(t *testing.T) {
 		expect.Equal(t, "workers that the signer holds", s.conn.Stats().Running, 0)
 		_, err = s.Ledger.Send(t.Context(), payer, payment)
 		expect.OK(t, err)
+	})
+}
+
+func TestAFailedSignerIsReportedWithoutWaitingForOthers(t *testing.T) {
+	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+		// The first send holds the account's turn, so that the next two make one batch.
+		var sends sync.WaitGroup
+		defer sends.Wait()
+		for _, takes := range []time.Duration{10 * time.Second, time.Hour} {
+			slow := ledgerconn.Account{Address: payer.Address, Signer: func(from common.Address, tx *types.Transaction) (*types.Transaction, error) {
+				background.Sleep(t.Context(), takes)
+				return payer.Signer(from, tx)
+			}}
+			sends.Go(func() { _, _ = s.Ledger.Send(t.Context(), slow, payment) })
+			time.Sleep(time.Second)
+		}
+		locked := errors.New("the key is locked")
+		failing := ledgerconn.Account{Address: payer.Address, Signer: func(common.Address, *types.Transaction) (*types.Transaction, error) {
+			return nil, locked
+		}}
+		start := time.Now()
+		_, err := s.Ledger.Send(t.Context(), failing, payment)
+		expect.Is(t, err, locked)
+		expect.Between(t, "the wait for the signer's error", time.Since(start), 0, 10*time.Second)
 	})
 }
 

@@ -331,13 +331,18 @@ func (a *Account) signRequest(out *outgoing) error {
 	if err != nil {
 		return err
 	}
-	setSigning := func(signing bool) {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		r.signing = signing
-	}
-	setSigning(true)
-	defer setSigning(false)
+	a.mu.Lock()
+	r.signing = true
+	a.mu.Unlock()
+
 	out.tx, err = r.sign(r.ctx, d.market.Chain, d.content.Transaction(d.market.Chain, p.Nonce, offer))
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	r.signing = false
+	if err != nil {
+		// Under the same lock, as the request's own time may be up too, and abandon would blame other sends.
+		r.finish(Sent{}, err)
+	}
 	return err
 }
