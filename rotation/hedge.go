@@ -1,15 +1,15 @@
 package rotation
 
-import "time"
+import (
+	"time"
+
+	"github.com/rpcrotor/rpcrotor/internal/background"
+)
 
 const (
 	maxWorkers = 3
 	// minColdHedgeDelay applies while the latency of a kind of call is still a guess.
 	minColdHedgeDelay = 100 * time.Millisecond
-	// queueingPerCall is how long a call can be held up by each other one in this
-	// process. A hedge cannot cure that delay, and adds to it.
-	queueingPerCall = 200 * time.Microsecond
-	maxQueueing     = 2 * time.Second
 )
 
 // scheduleHedge returns a timer that starts another worker when the attempt is late, or nil if it may have no hedge.
@@ -27,9 +27,9 @@ func (c *run[E, T]) scheduleHedge(t *try[E]) *time.Timer {
 	return time.AfterFunc(time.Until(t.start.Add(delay)), func() { c.hedge(t) })
 }
 
-// queueing is how long the calls under way can hold one of them up.
+// queueing is how long the calls under way can hold one of them up. A hedge cannot cure that delay, and adds to it.
 func (r *Rotor[E]) queueing() time.Duration {
-	return min(time.Duration(r.running.Load())*queueingPerCall, maxQueueing)
+	return background.Queueing(int(r.running.Load()))
 }
 
 // hedge makes this goroutine another worker, if the late attempt is still running.

@@ -2,13 +2,16 @@ package read_test
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
@@ -165,4 +168,51 @@ func TestAutoBatchHidesTheRefusalOfItsOwnBatch(t *testing.T) {
 		expect.Equal(t, "calls that saw the batch's refusal", classes[rotation.Auth], 0)
 		expect.Between(t, "calls told to go again alone", classes[rotation.Resized], 2, 200)
 	})
+}
+
+// lateBatches answers a lone read in 20 ms, and a batch after a delay.
+type lateBatches struct{ delay time.Duration }
+
+func (l lateBatches) Handle(ctx context.Context, b call.Batch) []call.Reply {
+	takes := 20 * time.Millisecond
+	if b.Array {
+		takes = l.delay
+	}
+	background.Sleep(ctx, takes)
+	if ctx.Err() != nil {
+		return call.FailAll(b, rotation.Verdict{Class: rotation.Timeout, Err: ctx.Err()})
+	}
+	return slices.Repeat([]call.Reply{stagetest.Result("1")}, len(b.Requests))
+}
+
+func TestAutoBatchAllowsForTheDelayThatABurstCauses(t *testing.T) {
+	for name, tc := range map[string]struct {
+		delay   time.Duration
+		refused bool
+	}{
+		"as late as 3,000 callers can make it": {700 * time.Millisecond, false},
+		"that is never answered":               {time.Hour, true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			stage := &read.AutoBatch{Next: lateBatches{tc.delay}, BatchLimit: new(limit.Limit)}
+			b := call.One(stagetest.Request("eth_getBalance", `["0x01","latest"]`))
+			b.Shareable = true
+			stage.Handle(t.Context(), b) // which shows that a reply is late after 410 ms
+			var (
+				callers sync.WaitGroup
+				resized atomic.Int64
+			)
+			start := time.Now()
+			for range 3000 {
+				callers.Go(func() {
+					if stage.Handle(t.Context(), b)[0].Class == rotation.Resized {
+						resized.Add(1)
+					}
+				})
+			}
+			callers.Wait()
+			expect.Equal(t, "whether a batch "+name+" counts as refused", resized.Load() > 0, tc.refused)
+			expect.Between(t, "the time of a burst with a batch "+name, time.Since(start), 0, 2*time.Second)
+		})
+	}
 }

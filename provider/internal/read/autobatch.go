@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/batcher"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
@@ -120,12 +121,30 @@ func (g *group) timeout() time.Duration {
 	return 8*cmp.Or(time.Duration(g.loneTime.Load()), margin) + margin
 }
 
+// withTimeout returns a context that ends when a batch has taken too long.
+func (g *group) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if g.contract { // its callers have kept only so much time
+		return context.WithTimeout(ctx, g.timeout())
+	}
+	// A burst delays its own first batch. Taking that for a refusal would send the whole burst one call at a time.
+	// The callers are counted when the time is up, as the batch left before most of them had come.
+	ctx, cancel := context.WithCancel(ctx)
+	timer := time.AfterFunc(g.timeout(), func() {
+		background.Sleep(ctx, background.Queueing(g.batcher.Callers()))
+		cancel()
+	})
+	return ctx, func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
 func (g *group) send(ctx context.Context, requests []*call.Request) []call.Reply {
 	shared := len(requests) > 1
 	trial := shared && uint64(len(requests))+g.extra > g.limit.Proven()
 	if trial || shared && g.contract { // an endpoint can also refuse a batch by saying nothing
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, g.timeout())
+		ctx, cancel = g.withTimeout(ctx)
 		defer cancel()
 	}
 	start := time.Now()
