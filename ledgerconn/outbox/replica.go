@@ -13,19 +13,18 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox/internal/placement"
-
 	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/text"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
+	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox/internal/placement"
 )
 
 const (
 	reportEvery = time.Second
 	// pollEvery is how soon a replica learns of another's changes and commands.
 	pollEvery = 100 * time.Millisecond
-	// outageLimit is how long a chain may be out of a replica's reach before others are preferred for its accounts.
+	// outageLimit is how long a replica's chain or signer may fail before others are preferred for its accounts.
 	outageLimit = 15 * time.Second
 )
 
@@ -35,6 +34,8 @@ type replica struct {
 	box   *Outbox
 	store store.Shared
 	name  string
+
+	signers signerHealth
 
 	mu        sync.Mutex
 	holds     map[store.Account]context.CancelFunc // ends each call of hold
@@ -129,6 +130,7 @@ func (r *replica) coordinate(ctx context.Context) error {
 func (r *replica) report() store.Replica {
 	o := r.box
 	self := store.Replica{Name: r.name, Chains: map[string]bool{}, Signers: slices.Collect(maps.Keys(o.signers)), Pools: o.cfg.Pools}
+	self.FailingSigners = r.signers.failing()
 	for name, c := range o.chains {
 		status, saved := c.provider.Status(), c.savedID.Load()
 		reachable := status.Outage == nil || time.Since(status.Outage.Since) < outageLimit

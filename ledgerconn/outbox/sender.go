@@ -89,6 +89,9 @@ func (o *Outbox) newSender(ctx context.Context, id store.Account) (*sender, erro
 	} else {
 		cfg.Signer = s.account.Signer(txmgr.UserAccount(signer))
 	}
+	if o.replica != nil && !s.guest {
+		cfg.Signer = o.replica.signers.track(id.From, cfg.Signer)
+	}
 	if err == nil {
 		s.queue, err = s.account.Attach(ctx, cfg)
 	}

@@ -31,8 +31,10 @@ type Replica struct {
 	// Chains holds those that it has, and whether each is within its reach.
 	Chains map[string]bool `json:"chains"`
 	// Signers are the accounts that it can sign for, on any of its chains.
-	Signers []common.Address            `json:"signers"`
-	Pools   map[string][]common.Address `json:"pools"`
+	Signers []common.Address `json:"signers"`
+	// FailingSigners are those of them whose signers keep failing.
+	FailingSigners []common.Address            `json:"failingSigners,omitzero"`
+	Pools          map[string][]common.Address `json:"pools"`
 	// Consumers names those that it can feed.
 	Consumers []string  `json:"consumers"`
 	Holds     []Holding `json:"holds"`

@@ -172,6 +172,21 @@ func TestAnotherReplicaTakesOverFromOneThatIsCutOff(t *testing.T) {
 	expect.Equal(t, "the signatures of each replica", fmt.Sprint(first.signatures.Load(), second.signatures.Load()), "1 1")
 }
 
+func TestAnotherReplicaTakesOverFromOneWhoseSignerFails(t *testing.T) {
+	w := newWorld(t)
+	w.nodes.MineEvery(100 * time.Millisecond)
+	cfg := w.config(1, new(atomic.Int64))
+	cfg.Accounts[0].Signer = func(common.Address, *types.Transaction) (*types.Transaction, error) {
+		return nil, errors.New("its credentials have expired")
+	}
+	broken := w.open(w.url, cfg)
+	w.until("the account has a sender", func() bool { return broken.holders()[""] == 0 })
+	sound := w.start(w.url, 1)
+	w.submit(broken, 0, 0)
+	w.expectPaidOnce(broken, 0)
+	expect.Equal(t, "the sound replica's signatures", sound.signatures.Load(), 1)
+}
+
 func TestACommitWhoseReplyIsLost(t *testing.T) {
 	w := newWorld(t)
 	w.nodes.MineEvery(100 * time.Millisecond)

@@ -103,7 +103,7 @@ func (g group) holder(replicas []store.Replica) string {
 	return ""
 }
 
-// fittest names the replicas that have the most of the group's keys and, among those, can reach its chain.
+// fittest names the replicas that have the most of the group's keys and, among those, can reach its chain and sign.
 func (g group) fittest(replicas []store.Replica) (names []string) {
 	best := 0
 	for _, r := range replicas {
@@ -112,7 +112,8 @@ func (g group) fittest(replicas []store.Replica) (names []string) {
 			continue
 		}
 		score := 0
-		if reachable {
+		failing := slices.ContainsFunc(g, func(a store.Account) bool { return slices.Contains(r.FailingSigners, a.From) })
+		if reachable && !failing {
 			score++
 		}
 		for _, account := range g {

@@ -86,3 +86,14 @@ func TestPoolsThatShareAnAccountStayTogether(t *testing.T) {
 	}
 	expect.Equal(t, "the replica of each account", names, "aaaabb")
 }
+
+func TestAnAccountLeavesAFailingSignerOnlyForASoundOne(t *testing.T) {
+	holder, other, keyless := replica("holder", 1), replica("other", 1), replica("keyless", 0)
+	holder.Holds = []store.Holding{{Account: account(0)}}
+	holder.FailingSigners = holder.Signers
+	placeAmong := func(replicas ...store.Replica) string { return placement.Assign(replicas, nil)[account(0)] }
+	expect.Equal(t, "its replica, beside one with a sound signer", placeAmong(holder, other), "other")
+	expect.Equal(t, "beside one with no key", placeAmong(keyless, holder), "holder")
+	other.FailingSigners = other.Signers
+	expect.Equal(t, "beside one whose signer fails too", placeAmong(other, holder), "holder")
+}
