@@ -101,7 +101,7 @@ func (r chainReader) awaitReaders() {
 		defer r.hub.mu.Unlock()
 		for _, f := range r.hub.feeds {
 			for w := range f.watchers {
-				if w.bytes > maxBacklog {
+				if w.tooFarBehind() {
 					return true
 				}
 			}
@@ -115,32 +115,17 @@ func (r chainReader) awaitReaders() {
 	}
 }
 
-// dropSlowReaders ends the watchers that have too much waiting. It comes before more is pushed, which they have had no chance to take.
-func (f *feed) dropSlowReaders() {
-	for w := range f.watchers {
-		if w.bytes > maxBacklog {
-			w.end(ErrBacklog)
-		}
-	}
-}
-
-func (f *feed) pushAll(items ...json.RawMessage) {
-	for w := range f.watchers {
-		w.push(items)
-	}
-}
-
 // add tells the watchers of a block.
 func (f *feed) add(b direct.Block, encoded encodedLogs) {
 	switch f.topic.kind {
 	case heads:
-		f.pushAll(headerOf(b.JSON))
+		f.push(headerOf(b.JSON))
 	case blockHashes:
-		f.pushAll(strconv.AppendQuote(nil, b.Hash.Hex()))
+		f.push(strconv.AppendQuote(nil, b.Hash.Hex()))
 	case logs:
 		matched := f.matching(b, encoded)
 		f.logs.remember(b, matched)
-		f.pushAll(matched...)
+		f.push(matched...)
 	case pendingHashes, pendingBodies:
 	}
 }

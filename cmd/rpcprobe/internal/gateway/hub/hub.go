@@ -4,9 +4,7 @@ package hub
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,8 +18,6 @@ import (
 const (
 	// maxWatchers bounds the filters and subscriptions of one chain.
 	maxWatchers = 65_536
-	// maxBacklog bounds the bytes that one watcher has yet to take.
-	maxBacklog = 32 << 20
 	// retryPause is the pause before a source that has failed is started again.
 	retryPause = time.Second
 )
@@ -81,25 +77,6 @@ func (h *Hub) Close() {
 	h.running.Wait()
 }
 
-// feed is the watchers of one topic, which share what is encoded for them.
-type feed struct {
-	topic    Topic
-	watchers map[*Watcher]struct{}
-	logs     logFeed
-}
-
-// Watcher is one filter or subscription.
-type Watcher struct {
-	hub  *Hub
-	feed *feed
-	wake chan struct{}
-
-	// Guarded by Hub.mu.
-	backlog [][]json.RawMessage
-	bytes   int
-	err     error
-}
-
 // Watch returns a Watcher of what happens from now on. The caller must close it.
 func (h *Hub) Watch(ctx context.Context, topic Topic) (*Watcher, error) {
 	w, err := h.add(topic)
@@ -127,11 +104,11 @@ func (h *Hub) add(topic Topic) (*Watcher, error) {
 	}
 	f := h.feeds[topic.key]
 	if f == nil {
-		f = &feed{topic: topic, watchers: map[*Watcher]struct{}{}}
+		f = &feed{topic: topic, watchers: map[*Watcher]struct{}{}, last: new(link)}
 		f.logs.matches = direct.Of(h.client).Matcher(topic.query)
 		h.feeds[topic.key] = f
 	}
-	w := &Watcher{hub: h, feed: f, wake: make(chan struct{}, 1)}
+	w := &Watcher{hub: h, feed: f, taken: f.last, wake: make(chan struct{}, 1)}
 	f.watchers[w] = struct{}{}
 	h.watchers++
 	if h.stops[topic.source()] == nil {
@@ -189,60 +166,4 @@ func (h *Hub) endAll(which func(*feed) bool, err error) {
 			w.end(err)
 		}
 	}
-}
-
-// end removes the watcher, and stops its source if it was the last. The caller holds Hub.mu.
-func (w *Watcher) end(err error) {
-	if w.err != nil {
-		return
-	}
-	h, f := w.hub, w.feed
-	w.err, w.backlog = err, nil
-	background.Wake(w.wake)
-	delete(f.watchers, w)
-	h.watchers--
-	if len(f.watchers) > 0 {
-		return
-	}
-	delete(h.feeds, f.topic.key)
-	s := f.topic.source()
-	for _, other := range h.feeds {
-		if other.topic.source() == s {
-			return
-		}
-	}
-	h.stops[s]()
-	delete(h.stops, s)
-	if s == blocks {
-		h.trail = nil
-	}
-}
-
-// push adds items that other watchers may share. The caller holds Hub.mu.
-func (w *Watcher) push(items []json.RawMessage) {
-	if len(items) == 0 {
-		return
-	}
-	w.bytes += sizeOf(items)
-	w.backlog = append(w.backlog, items)
-	background.Wake(w.wake)
-}
-
-// Ready is signalled when Take has something new to return.
-func (w *Watcher) Ready() <-chan struct{} { return w.wake }
-
-// Take returns what has happened since its last call, in the node's JSON, or else why the watcher has ended.
-func (w *Watcher) Take() ([]json.RawMessage, error) {
-	w.hub.mu.Lock()
-	backlog, err := w.backlog, w.err
-	w.backlog, w.bytes = nil, 0
-	w.hub.mu.Unlock()
-	return slices.Concat(backlog...), err
-}
-
-// Close ends the watcher.
-func (w *Watcher) Close() {
-	w.hub.mu.Lock()
-	defer w.hub.mu.Unlock()
-	w.end(ErrClosed)
 }

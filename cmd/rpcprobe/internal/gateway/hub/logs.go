@@ -98,7 +98,7 @@ func (f *feed) takeBack(b direct.Block, encoded encodedLogs) {
 	for i, log := range had {
 		removed[i] = bytes.Replace(log, []byte(`"removed":false`), []byte(`"removed":true`), 1)
 	}
-	f.pushAll(removed...)
+	f.push(removed...)
 }
 
 // withForgottenLogs reads the logs of the removed blocks that some feed does not remember, if a node still has them.

@@ -25,7 +25,7 @@ func (h *Hub) followPending(ctx context.Context, client *provider.Client, s sour
 		defer h.mu.Unlock()
 		if f := h.feeds[topic.key]; f != nil && ctx.Err() == nil {
 			f.dropSlowReaders()
-			f.pushAll(items...)
+			f.push(items...)
 		}
 	}
 	items := make(chan []byte)
