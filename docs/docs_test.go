@@ -17,7 +17,7 @@ import (
 const given = `package snippets
 import (
 	"context"; "encoding/json"; "errors"; "fmt"; "math/big"; "net/http"; "os"; "time"
-	"github.com/ethereum/go-ethereum"; "github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
+	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"; "github.com/ethereum/go-ethereum/core/types"
 	"github.com/prometheus/client_golang/prometheus"; "github.com/redis/go-redis/v9"; "github.com/rs/zerolog"; "go.opentelemetry.io/otel"; "golang.org/x/sync/errgroup"
 	"github.com/jackc/pgx/v5"; "github.com/jackc/pgx/v5/pgxpool"; "$/ledgerconn/outbox/postgres"
@@ -27,7 +27,7 @@ import (
 var (
 	ctx context.Context; t *testing.T; urls string; artifact []byte; shop, address common.Address
 	client *provider.Client; tx *types.Transaction; query ethereum.FilterQuery; saved provider.Checkpoint
-	auth *bind.TransactOpts; conn *ledgerconn.Conn; chain *ledgerconn.Chain; me ledgerconn.Account; box *outbox.Outbox
+	conn *ledgerconn.Conn; chain *ledgerconn.Chain; me ledgerconn.Account; box *outbox.Outbox
 	db *pgxpool.Pool; token ledgerconn.Contract; cursor uint64; password string; kmsSign func(context.Context, []byte) ([]byte, error)
 )
 `

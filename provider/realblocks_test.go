@@ -1,12 +1,9 @@
 package provider_test
 
 import (
-	"compress/gzip"
 	"encoding/json"
-	"io"
 	"math/big"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -28,13 +25,7 @@ type realBlock struct {
 }
 
 func readRealBlock(t *testing.T, path string) realBlock {
-	file, err := os.Open(path)
-	expect.OK(t, err)
-	defer file.Close()
-	inflated, err := gzip.NewReader(file)
-	expect.OK(t, err)
-	data, err := io.ReadAll(inflated)
-	expect.OK(t, err)
+	data := expect.Gunzip(t, path)
 	b := realBlock{whole: jsonrpc.Field(data, "block"), receipts: jsonrpc.Field(data, "receipts")}
 	b.number, _ = dialect.Quantity(jsonrpc.Field(b.whole, "number"))
 	var hashes [][]byte

@@ -3,7 +3,10 @@ package expect
 
 import (
 	"cmp"
+	"compress/gzip"
 	"errors"
+	"io"
+	"os"
 	"strings"
 	"testing"
 )
@@ -48,4 +51,17 @@ func Says(t testing.TB, err error, parts ...string) {
 			t.Errorf("the error should say %q: %v", part, err)
 		}
 	}
+}
+
+// Gunzip returns the content of a compressed fixture, and ends the test if it cannot be read.
+func Gunzip(t testing.TB, path string) []byte {
+	t.Helper()
+	file, err := os.Open(path)
+	OK(t, err)
+	defer file.Close()
+	inflater, err := gzip.NewReader(file)
+	OK(t, err)
+	data, err := io.ReadAll(inflater)
+	OK(t, err)
+	return data
 }

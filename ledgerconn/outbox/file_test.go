@@ -2,11 +2,9 @@ package outbox_test
 
 import (
 	"bytes"
-	"compress/gzip"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
 	"sync"
@@ -53,13 +51,7 @@ func contents(path string) (string, error) {
 
 // unpack puts a fixture in the place of a new rig's file.
 func unpack(t *testing.T, name string) *rig {
-	packed, err := os.Open("testdata/" + name)
-	expect.OK(t, err)
-	defer packed.Close()
-	unpacked, err := gzip.NewReader(packed)
-	expect.OK(t, err)
-	data, err := io.ReadAll(unpacked)
-	expect.OK(t, err)
+	data := expect.Gunzip(t, "testdata/"+name)
 	r := &rig{t: t, nodes: providertest.New(t, 2), path: tempFile(t)}
 	expect.OK(t, os.WriteFile(r.path, data, 0o644))
 	return r
@@ -109,7 +101,7 @@ func TestFormatOneKeepsEveryStateAndProvesNothing(t *testing.T) {
 	}
 	box := open(t, r.path, offline(t), cfg)
 	for _, i := range []int{1, 2, 3, 4, 12} {
-		expect.Says(t, box.Retry(keyOf(i)), "format 1", "Resolve")
+		expect.Says(t, box.Retry(keyOf(i)), "format 1", "resolve it")
 	}
 	expect.OK(t, box.Close(t.Context()))
 	check("after the migration")

@@ -137,12 +137,15 @@ func (s *sender) chooseAnother(p txmgr.Payment) (common.Address, bool) {
 
 func (s *sender) sendsForAll(members []common.Address) bool {
 	o := s.box
+	if o.replica == nil {
+		return true
+	}
 	o.sendersMu.Lock()
 	defer o.sendersMu.Unlock()
 	elsewhere := func(member common.Address) bool {
 		return o.senders[store.Account{Chain: s.id.Chain, From: member}] == nil
 	}
-	return o.replica == nil || !slices.ContainsFunc(members, elsewhere)
+	return !slices.ContainsFunc(members, elsewhere)
 }
 
 // untried returns the other accounts of its pool that an entry has yet to try.

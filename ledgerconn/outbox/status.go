@@ -61,7 +61,7 @@ func (o *Outbox) Status() []Status {
 			}
 		}
 		if s.Problem == nil && s.Held > 0 {
-			s.Problem = fmt.Errorf("%d entries are held, as they may have been paid: see their Reason, and call Resolve", s.Held)
+			s.Problem = fmt.Errorf("%d entries are held, as they may have been paid: see their reasons, and resolve them", s.Held)
 		}
 		all = append(all, s)
 	}

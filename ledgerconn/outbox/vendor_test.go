@@ -119,7 +119,7 @@ func TestARestoredBackupPaysNothingAgain(t *testing.T) {
 	expect.OK(t, err)
 	expect.Says(t, errors.New(held.Reason), "backup", paid.Hash.Hex())
 	expect.Equal(t, "entries held", r.Status()[0].Held, 2)
-	expect.Says(t, r.Retry(keyOf(1)), "Resolve")
+	expect.Says(t, r.Retry(keyOf(1)), "resolve it")
 	expect.OK(t, r.Resolve(keyOf(1), true))
 	expect.Equal(t, "the hash of the entry, once resolved", r.reaches(1, outbox.Mined).Hash, paid.Hash)
 	for i := range 3 {

@@ -29,7 +29,7 @@ func (q *Queue) inherited(p *Payment) bool {
 	return p.Sequence <= q.cfg.Inherited
 }
 
-const backupNote = "transactions that this file does not know have used the account's nonces, as after restoring a backup"
+const backupNote = "transactions that this outbox does not know have used the account's nonces, as after restoring a backup"
 
 // checkBackup reports whether it is certain that no unknown transaction has paid a queued entry.
 // If one may have, it holds the entry. While that is open, the entry waits.
@@ -62,7 +62,7 @@ func (q *Queue) checkBackup(ctx context.Context, r *round, p *Payment) (cleared 
 	use := found.use
 	p.Held, p.ClearedBelow = true, count
 	p.Inclusion = Inclusion{Hash: use.Hash, Block: use.Block, BlockHash: use.BlockHash}
-	p.Reason = fmt.Sprintf("it is held, as %s, and %s does the same as this entry: check whether that paid it, and call Resolve", backupNote, use.Hash)
+	p.Reason = fmt.Sprintf("it is held, as %s, and %s does the same as this entry: check whether that paid it, and resolve it", backupNote, use.Hash)
 	return false, dequeued, "", a.saveLocked(ctx, p)
 }
 
@@ -112,7 +112,7 @@ func (q *Queue) searchAccount(ctx context.Context, p *Payment, leastNonce uint64
 	case unexplained: // what used those nonces may be this entry, from a run that the file has forgotten
 		return searchResult{finding: searching, reason: waitReason}
 	case pooled:
-		return searchResult{finding: stuck, reason: "a pool holds transactions of the account that this file does not know; it waits until they are mined, as one may be this entry"}
+		return searchResult{finding: stuck, reason: "a pool holds transactions of the account that this outbox does not know; it waits until they are mined, as one may be this entry"}
 	case cleared:
 		return searchResult{}
 	}
@@ -143,7 +143,7 @@ func (q *Queue) investigate(ctx context.Context, p *Payment, spans []Span, head 
 	}
 	complete, err := q.audit.step(ctx, q.account, spans, head)
 	if err != nil {
-		return use, stuck, fmt.Sprintf("%s, and they cannot be read; if this entry is not among them, call Resolve: %s", backupNote, Brief(err))
+		return use, stuck, fmt.Sprintf("%s, and they cannot be read; if this entry is not among them, resolve it: %s", backupNote, Brief(err))
 	}
 	if !complete {
 		q.Wake()

@@ -43,7 +43,7 @@ func (q *Queue) command(ctx context.Context, key string, change func(s *state, p
 	return a.observeLocked(ctx)
 }
 
-var errHeld = errors.New("it is held, as it may have been paid: see its Reason, and call Resolve")
+var errHeld = errors.New("it is held, as it may have been paid: see its reason, and resolve it")
 
 // Resend lets the saved bytes of an entry that is not mined go out once more, whatever the policy.
 func (q *Queue) Resend(ctx context.Context, key string) error {
@@ -74,7 +74,7 @@ func (q *Queue) Cancel(ctx context.Context, key string) error {
 		case p.Held:
 			return errHeld
 		case p.State == Queued && (q.maybePaid(p) || paidElsewhere):
-			return errors.New(backupNote + ", and may have paid it: wait until they are found, or call Resolve first")
+			return errors.New(backupNote + ", and may have paid it: wait until they are found, or resolve it first")
 		case p.State == Queued:
 			p.end(Rejected, cancelledNote, now)
 		case !s.canSign:
@@ -145,7 +145,7 @@ func (q *Queue) Retry(ctx context.Context, key string) error {
 		case !p.Final():
 			return fmt.Errorf("it is %s in a block that is not final, so a reorg may still pay it", p.State)
 		case p.Unproven:
-			return fmt.Errorf("it ended as %s under file format 1, which did not prove that it was not paid: check the chain, and call Resolve", p.State)
+			return fmt.Errorf("it ended as %s under file format 1, which did not prove that it was not paid: check the chain, and resolve it", p.State)
 		case p.Given != nil && len(p.Variants) > 0:
 			return fmt.Errorf("its nonce, %d, is used: sign it again, and submit that under a new key", p.Nonce)
 		}

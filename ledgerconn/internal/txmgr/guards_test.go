@@ -188,7 +188,7 @@ func TestNothingIsSentAgainAgainstThePolicies(t *testing.T) {
 	s.emptyPools()
 	s.pass(100)
 	expect.Equal(t, "sends of an entry that the nodes lost", e.Sends, 1)
-	expect.Says(t, s.queue.Problem(), "call Resend or Cancel")
+	expect.Says(t, s.queue.Problem(), "resend or cancel it")
 }
 
 func TestRaisesAreBoundedAndLeaveSignedEntriesAlone(t *testing.T) {

@@ -35,7 +35,7 @@ func describeInclusion(p *Payment) (State, string) {
 	in := p.Inclusion
 	remedy := ""
 	if p.Held {
-		remedy = ": check that transaction, and call Resolve"
+		remedy = ": check that transaction, and resolve it"
 	}
 	switch in.Result {
 	case Succeeded:
@@ -47,7 +47,7 @@ func describeInclusion(p *Payment) (State, string) {
 	case Lookalike:
 		return InDoubt, fmt.Sprintf("transaction %s from elsewhere does the same, so it may have paid this entry%s", in.Hash, remedy)
 	case Untraced:
-		return InDoubt, fmt.Sprintf("nonce %d is used, and the blocks since it was signed show no transaction that used it: check whether it was paid, and call Resolve", p.Nonce)
+		return InDoubt, fmt.Sprintf("nonce %d is used, and the blocks since it was signed show no transaction that used it: check whether it was paid, and resolve it", p.Nonce)
 	case Cancelled:
 		return InDoubt, p.CancelNote + "; a final block will end it"
 	}
@@ -75,7 +75,7 @@ func (s *state) whyUnmined(p *Payment, now time.Time) string {
 	case p.cancelling():
 		return p.CancelNote + "; " + d.trouble
 	case d.parked:
-		return fmt.Sprintf("no endpoint knows it, and nonce %d is still free, yet it can be mined: the policy does not let it be sent again, so call Resend or Cancel", p.Nonce)
+		return fmt.Sprintf("no endpoint knows it, and nonce %d is still free, yet it can be mined: the policy does not let it be sent again, so resend or cancel it", p.Nonce)
 	case d.vanished >= 2 && d.trouble == "" && p.Nonce == s.count && !s.hidden(p):
 		return "endpoints accept it, yet none shows it and it is not mined: its fee may be too low, or they drop it; Cancel frees the account"
 	case d.trouble != "" || !d.inPool || !s.counted:

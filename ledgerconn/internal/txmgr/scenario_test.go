@@ -293,7 +293,7 @@ func TestACallWithoutAnyReceiptIsHeldNotGuessed(t *testing.T) {
 	s.pass(30)
 	expect.Equal(t, "the plain transfer, which cannot fail", transfer.State, Mined)
 	expect.Equal(t, "the call is in doubt and held", call.State == InDoubt && call.Held, true)
-	expect.Says(t, s.queue.Retry(t.Context(), call.Key), "Resolve")
+	expect.Says(t, s.queue.Retry(t.Context(), call.Key), "resolve it")
 
 	s.everyNode(func(n *simNode) { n.noReceipts = false })
 	s.pass(60)
@@ -315,7 +315,7 @@ func TestARestoredBackupHoldsOnlyWhatMayHaveBeenPaid(t *testing.T) {
 	s.expectStates("after the restore", "mined:1 queued:2")
 	for _, e := range s.disk.entries[:2] {
 		expect.Equal(t, e.Key+" is held, with a reason", e.Held && strings.Contains(e.Reason, "backup"), true)
-		expect.Says(t, s.queue.Cancel(t.Context(), e.Key), "Resolve")
+		expect.Says(t, s.queue.Cancel(t.Context(), e.Key), "resolve it")
 		expect.OK(t, s.queue.Resolve(t.Context(), e.Key, true))
 	}
 	s.expectStates("once the operator has looked", "mined:3")

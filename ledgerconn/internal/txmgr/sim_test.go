@@ -566,7 +566,7 @@ func (s *simulation) doWhatTheReasonsAsk() {
 		case e.Held && s.finalFor(s.intents[e.Key]):
 			s.tally["held"]++
 			_ = s.queue.Resolve(ctx, e.Key, s.timesPaid()[s.intents[e.Key]] > 0)
-		case strings.Contains(e.Reason, "call Resend"):
+		case strings.Contains(e.Reason, "resend or cancel it"):
 			_ = s.queue.Resend(ctx, e.Key)
 		case strings.Contains(e.Reason, "or you cancel them"):
 			_ = s.queue.Cancel(ctx, e.Key)

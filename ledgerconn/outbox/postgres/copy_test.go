@@ -1,9 +1,7 @@
 package postgres_test
 
 import (
-	"compress/gzip"
 	"fmt"
-	"io"
 	"iter"
 	"math/big"
 	"os"
@@ -71,13 +69,7 @@ func TestCopyMovesAFileAndSealsIt(t *testing.T) {
 
 func TestCopyKeepsEveryEntryOfAReleasedFile(t *testing.T) {
 	w := newWorld(t)
-	packed, err := os.Open("../testdata/v1-states.db.gz")
-	expect.OK(t, err)
-	defer packed.Close()
-	unpacked, err := gzip.NewReader(packed)
-	expect.OK(t, err)
-	data, err := io.ReadAll(unpacked)
-	expect.OK(t, err)
+	data := expect.Gunzip(t, "../testdata/v1-states.db.gz")
 	path := filepath.Join(t.TempDir(), "agent.db")
 	expect.OK(t, os.WriteFile(path, data, 0o600))
 	describe := func(entries iter.Seq2[outbox.Entry, error]) (all []string) {
