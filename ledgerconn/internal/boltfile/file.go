@@ -11,6 +11,7 @@ import (
 	"iter"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -27,7 +28,11 @@ var (
 )
 
 // File is an open file.
-type File struct{ db *bolt.DB }
+type File struct {
+	db *bolt.DB
+	// committed is closed when the latest change to have run is on disk, or has failed.
+	committed atomic.Pointer[chan struct{}]
+}
 
 // Tx is a view of the file, or a change to it. Its methods panic on damage, and View and Update return that as an error.
 type Tx struct{ tx *bolt.Tx }
@@ -42,7 +47,17 @@ func (s *File) View(f func(Tx) error) error {
 
 // Update returns once the change is on disk. Concurrent changes share a sync, so f may run more than once.
 func (s *File) Update(f func(Tx) error) error {
-	err := s.db.Batch(func(tx *bolt.Tx) error { return guard(func() error { return f(Tx{tx}) }) })
+	// bbolt closes a batch after batchDelay even while another is syncing, so that small batches
+	// would queue up, each for a sync of its own. Changes that wait here first make one batch.
+	if earlier := s.committed.Load(); earlier != nil {
+		<-*earlier
+	}
+	committed := make(chan struct{})
+	defer close(committed)
+	err := s.db.Batch(func(tx *bolt.Tx) error {
+		s.committed.Store(&committed)
+		return guard(func() error { return f(Tx{tx}) })
+	})
 	return diskError(err)
 }
 
