@@ -142,7 +142,7 @@ func (c *chain) dial(ctx context.Context, lanes ...*workerpool.Lane) (err error)
 	c.estimates.Send, c.estimates.Linger = c.estimateTogether, estimateLinger
 	c.estimates.Sizes = func() (proven, worthTrying int) { return maxEstimates, maxEstimates }
 	c.contracts = lru.NewCache[common.Address, time.Time](maxKnownContracts)
-	c.manager = txmgr.New(backend{c.transactions()}, c.cfg.GapAfter)
+	c.manager = txmgr.New(c.closing, backend{c.transactions()}, c.cfg.GapAfter)
 	return nil
 }
 

@@ -19,7 +19,6 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
 
-	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
@@ -279,11 +278,7 @@ func TestAFailedSignerIsReportedWithoutWaitingForOthers(t *testing.T) {
 		var sends sync.WaitGroup
 		defer sends.Wait()
 		for _, takes := range []time.Duration{10 * time.Second, time.Hour} {
-			slow := ledgerconn.Account{Address: payer.Address, Signer: func(from common.Address, tx *types.Transaction) (*types.Transaction, error) {
-				background.Sleep(t.Context(), takes)
-				return payer.Signer(from, tx)
-			}}
-			sends.Go(func() { _, _ = s.Ledger.Send(t.Context(), slow, payment) })
+			sends.Go(func() { _, _ = s.Ledger.Send(t.Context(), signingIn(t, takes), payment) })
 			time.Sleep(time.Second)
 		}
 		locked := errors.New("the key is locked")

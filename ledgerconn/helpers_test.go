@@ -15,6 +15,7 @@ import (
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/crypto"
 
+	"github.com/rpcrotor/rpcrotor/internal/background"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
@@ -92,6 +93,14 @@ func inBubble(t *testing.T, nodes int, cfg ledgerconn.ChainConfig, f func(*testi
 		synctest.Wait()
 		f(t, s)
 	})
+}
+
+// signingIn returns the payer, with a signer that takes so long.
+func signingIn(t *testing.T, takes time.Duration) ledgerconn.Account {
+	return ledgerconn.Account{Address: payer.Address, Signer: func(from common.Address, tx *types.Transaction) (*types.Transaction, error) {
+		background.Sleep(t.Context(), takes)
+		return payer.Signer(from, tx)
+	}}
 }
 
 func gwei(n int64) *big.Int { return big.NewInt(n * 1e9) }

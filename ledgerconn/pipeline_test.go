@@ -16,6 +16,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core/types"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
@@ -94,6 +95,32 @@ func TestARefusalInTheMiddleOfABatchLeavesNoHole(t *testing.T) {
 	}))
 	pending, _ := sendAtOnce(t.Context(), chain, me, 12)
 	expect.Equal(t, "payments that failed", expectPaidAsTold(t, nodes, pending), 2)
+}
+
+// The bubble fails if a goroutine is still asleep when it ends.
+func TestCloseEndsTheWaitToFillAHole(t *testing.T) {
+	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+		s.on(sendRaw, func(w http.ResponseWriter, r *fakenode.Request) {
+			var refusals []string
+			if len(r.Calls) > 2 {
+				refusals = append(refusals, fmt.Sprintf(`{"id":%s,"error":{"code":-32000,"message":"transaction underpriced"}}`, r.Calls[1].ID))
+				r.Calls = slices.Delete(r.Calls, 1, 2)
+			}
+			r.Send(w, append(r.Replies(), refusals...))
+		})
+		// A slow first send makes the next eight leave as one batch.
+		var sends errgroup.Group
+		senders := append([]ledgerconn.Account{signingIn(t, 20*time.Second)}, slices.Repeat([]ledgerconn.Account{payer}, 8)...)
+		for i, from := range senders {
+			sends.Go(func() error {
+				_, err := s.Ledger.Send(t.Context(), from, ledgerconn.Tx{To: payee(i), Gas: 21000})
+				return err
+			})
+			time.Sleep(time.Second)
+		}
+		expect.Says(t, sends.Wait(), "underpriced")
+		expect.OK(t, s.conn.Close(t.Context()))
+	})
 }
 
 func TestOneRefusalFailsNoOtherSendAndOverflowsNoQueue(t *testing.T) {

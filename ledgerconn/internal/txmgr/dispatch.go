@@ -138,7 +138,7 @@ func (a *Account) dispatch() {
 	fullSince := time.Time{}
 	for {
 		if a.preparing.Load() > 0 {
-			background.Sleep(context.Background(), gatherFor)
+			background.Sleep(a.manager.closing, gatherFor)
 		}
 		first := a.firstWaiting()
 		if first == nil {

@@ -27,6 +27,7 @@ func (a *Account) watchForHoles(batch []outgoing, answers []Answer) {
 func (a *Account) closeHoles(first, end uint64, behind *request) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(behind.ctx), maxWait)
 	defer cancel()
+	defer context.AfterFunc(a.manager.closing, cancel)()
 	for failures := 1; failures <= maxHoleFailures; failures++ {
 		pause := inspect(a, func(s *state, _ time.Time) time.Duration { return s.backoff(failures, maxResendPause) })
 		if a.manager.sleep(ctx, pause) != nil || a.fillHoles(ctx, first, end, behind) {

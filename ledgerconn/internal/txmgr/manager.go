@@ -24,6 +24,7 @@ const maxGuests = 4096
 type Manager struct {
 	backend  Backend
 	gapAfter time.Duration
+	closing  context.Context // ends the pauses of work that has no caller
 	// A simulation replaces these.
 	now      func() time.Time
 	sleep    func(context.Context, time.Duration) error
@@ -38,10 +39,11 @@ type Manager struct {
 	guests lru.BasicLRU[common.Address, *Account]
 }
 
-// New returns a Manager. A transaction that no endpoint shows counts as dropped gapAfter after its last send.
-func New(backend Backend, gapAfter time.Duration) *Manager {
+// New returns a Manager, whose background work stops when closing ends.
+// A transaction that no endpoint shows counts as dropped gapAfter after its last send.
+func New(closing context.Context, backend Backend, gapAfter time.Duration) *Manager {
 	return &Manager{
-		backend: backend, gapAfter: gapAfter,
+		backend: backend, gapAfter: gapAfter, closing: closing,
 		now: time.Now, sleep: sleep, together: together, spawn: func(f func()) { go f() },
 		newTag: func() uint64 { return rand.N[uint64](fees.Tags) },
 		own:    map[common.Address]*Account{}, guests: lru.NewBasicLRU[common.Address, *Account](maxGuests),

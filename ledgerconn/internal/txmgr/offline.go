@@ -11,7 +11,7 @@ import (
 func Offline(ctx context.Context, address common.Address, journal Journal, inherited uint64, canSign bool) (*Queue, error) {
 	cfg := QueueConfig{Journal: journal, Inherited: inherited}
 	cfg.Siblings = func(context.Context, string) ([]*Queue, error) { return nil, nil }
-	q, err := New(noChain{}, 0).Own(address).Attach(ctx, cfg)
+	q, err := New(context.Background(), noChain{}, 0).Own(address).Attach(ctx, cfg)
 	if err == nil {
 		q.account.state.canSign = canSign
 	}

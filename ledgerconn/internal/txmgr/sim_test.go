@@ -160,7 +160,7 @@ func sign(_ context.Context, _ *big.Int, tx *types.Transaction) (*types.Transact
 // start begins a new process on the disk.
 func (s *simulation) start() {
 	p := &simProcess{simulation: s}
-	m := New(p, 30*time.Second)
+	m := New(context.Background(), p, 30*time.Second)
 	m.now = func() time.Time { return s.now }
 	m.newTag = func() uint64 { return s.random.Uint64N(fees.Tags) }
 	m.sleep = func(context.Context, time.Duration) error {
