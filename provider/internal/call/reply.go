@@ -16,7 +16,7 @@ type Reply struct {
 	rotation.Verdict
 	// Result is JSON. A reply of class Missing has one too, usually null.
 	Result []byte
-	// Decoded is what [Request.Decode] made of Result, or nil.
+	// Decoded is Result as a Go value, or nil. It is what [Request.Decode] made, if that is set.
 	Decoded *Decoded
 
 	// Endpoint is the name of the endpoint that the reply came from. It is set when the attempt ends.

@@ -14,6 +14,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/internal/wire"
 	"github.com/rpcrotor/rpcrotor/provider/internal/call"
+	"github.com/rpcrotor/rpcrotor/provider/internal/decode"
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
@@ -40,11 +41,11 @@ type classifier struct {
 
 // replies matches the messages of the response to the requests, whose ids count up from firstID.
 func (c classifier) replies(b call.Batch, firstID uint64) []call.Reply {
-	var decode jsonrpc.ResultReader
+	var read jsonrpc.ResultReader
 	if !b.Array {
-		decode = b.Requests[0].Decode
+		read = readerOf(b.Requests[0])
 	}
-	messages, err := jsonrpc.ParseReplies(c.resp.Body, 2*len(b.Requests)+16, decode)
+	messages, err := jsonrpc.ParseReplies(c.resp.Body, 2*len(b.Requests)+16, read)
 	if err != nil {
 		messages = nil
 	}
@@ -169,4 +170,13 @@ func (c classifier) statusOK() bool { return c.resp.Status/100 == 2 }
 // malformed is the reply for a response that no working node sends.
 func malformed(err error) call.Reply {
 	return call.Reply{Class: rotation.Server, Err: err, InDoubt: true}
+}
+
+// readerOf returns how to decode a result in the pass that reads its envelope, or nil.
+// The checks decode the logs of a raw call too, which would otherwise take a second pass.
+func readerOf(r *call.Request) jsonrpc.ResultReader {
+	if r.Decode == nil && r.Method.Shape == dialect.ShapeLogs {
+		return decode.LogsFormat.Fast
+	}
+	return r.Decode
 }
