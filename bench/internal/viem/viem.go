@@ -14,7 +14,7 @@ import (
 )
 
 // Version is the package that is measured.
-const Version = "viem@2.58.15"
+const Version = "viem@2.58.24"
 
 // Script reads a job as JSON, prints a line as it starts to measure, and then prints its results as JSON.
 type Script[Job, Result any] struct{ path string }
