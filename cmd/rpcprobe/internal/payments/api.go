@@ -51,7 +51,18 @@ func (s *Service) Handler() http.Handler {
 	s.registerEntries(api)
 	s.registerAccounts(api)
 	s.registerEvents(api)
+	api.OpenAPI().AddOperation(healthCheck)
 	return refuseAmbiguous(api, mux)
+}
+
+// healthCheck is only described here. The gateway answers it, before it asks for the token.
+var healthCheck = &huma.Operation{
+	OperationID: "health", Method: http.MethodGet, Path: Prefix + "healthz", Summary: "Check that the store can be read",
+	Security: []map[string][]string{{}},
+	Responses: map[string]*huma.Response{
+		"200": {Description: "The store can be read"},
+		"503": {Description: "The store cannot be read"},
+	},
 }
 
 // decodeBody puts the name of the member that is wrong at the start of its error, where withoutEcho finds it.
