@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/big"
 	"math/rand/v2"
@@ -22,6 +23,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
+	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
 // every runs f with a pause between runs, until ctx ends.
@@ -63,11 +65,12 @@ func agent(ctx context.Context) error {
 	defer box.Close(ctx)
 
 	var (
-		r                    = report{Sends: map[common.Hash]int{}}
-		last                 atomic.Uint64
-		reads, wrong, failed atomic.Int64
-		workers              sync.WaitGroup
-		watcher              errgroup.Group
+		r            = report{Sends: map[common.Hash]int{}, GaveUp: map[string]int{}}
+		last         atomic.Uint64
+		reads, wrong atomic.Int64
+		gaveUp       sync.Mutex // guards r.GaveUp
+		workers      sync.WaitGroup
+		watcher      errgroup.Group
 	)
 	working, stop := context.WithCancel(ctx)
 	defer stop()
@@ -77,7 +80,9 @@ func agent(ctx context.Context) error {
 			every(working, func() time.Duration { return rand.N(2 * time.Second) }, func() {
 				reads.Add(1)
 				if right, err := read(ctx, chain.Provider, &head); err != nil {
-					failed.Add(1)
+					gaveUp.Lock()
+					r.GaveUp[causeOf(err)]++
+					gaveUp.Unlock()
 					log.Warn().Msgf("%+v %#v", err, chain.Provider.Status())
 				} else if !right {
 					wrong.Add(1)
@@ -143,8 +148,19 @@ func agent(ctx context.Context) error {
 			fmt.Fprintf(os.Stderr, "%s: a median of %d in the first third, and %d in the last.\n", name, first, last)
 		}
 	}
-	r.Reads, r.Wrong, r.Failed = reads.Load(), wrong.Load(), failed.Load()
+	r.Reads, r.Wrong = reads.Load(), wrong.Load()
 	return json.NewEncoder(os.Stdout).Encode(r)
+}
+
+// causeOf names why a read gave up: its last failure, and what ended it.
+func causeOf(err error) string {
+	end := "out of attempts"
+	if errors.Is(err, rotation.ErrUnavailable) {
+		end = "no endpoint in service"
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		end = "out of time"
+	}
+	return fmt.Sprintf("%s, after a failure of class %s", end, provider.ClassOf(err))
 }
 
 // read checks a balance that never changes, or that the head has not gone back.

@@ -10,10 +10,12 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"math/big"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -168,7 +170,10 @@ func (r report) judge(ctx context.Context, nodes *providertest.Chain, last uint6
 	for _, l := range logs {
 		want.apply(l)
 	}
-	fmt.Printf("\n%d reads: %d wrong, %d gave up.\n", r.Reads, r.Wrong, r.Failed)
+	fmt.Printf("\n%d reads: %d wrong.\n", r.Reads, r.Wrong)
+	for _, cause := range slices.Sorted(maps.Keys(r.GaveUp)) {
+		fmt.Printf("%d gave up: %s.\n", r.GaveUp[cause], cause)
+	}
 	fmt.Printf("%d payments: %d not paid exactly once, %d bodies that the policy did not ask for.\n", r.Payments, mispaid, repeats)
 	fmt.Printf("%d logs on the chain, and %d held after %d were taken back; the same ones: %v.\n", want.Count, r.Logs.Count, r.Removed, want == r.Logs)
 	fmt.Printf("%d lines with the key. Flat: %v.\n", leaks, r.flat())

@@ -13,12 +13,13 @@ import (
 
 // report is what the agent saw.
 type report struct {
-	Reads, Wrong, Failed int64
-	Payments             int
-	Sends                map[common.Hash]int // that its outbox recorded
-	Logs                 digest
-	Removed              int
-	Samples              [3][]int // KiB of heap, goroutines, descriptors
+	Reads, Wrong int64
+	GaveUp       map[string]int // reads, by cause
+	Payments     int
+	Sends        map[common.Hash]int // that its outbox recorded
+	Logs         digest
+	Removed      int
+	Samples      [3][]int // KiB of heap, goroutines, descriptors
 }
 
 // digest is a set of logs in constant space.
