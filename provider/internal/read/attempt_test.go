@@ -187,11 +187,12 @@ func (l lateBatches) Handle(ctx context.Context, b call.Batch) []call.Reply {
 
 func TestAutoBatchAllowsForTheDelayThatABurstCauses(t *testing.T) {
 	for name, tc := range map[string]struct {
-		delay   time.Duration
-		refused bool
+		delay, deadline time.Duration
+		refused         bool
 	}{
-		"as late as 3,000 callers can make it": {700 * time.Millisecond, false},
-		"that is never answered":               {time.Hour, true},
+		"as late as 3,000 callers can make it": {700 * time.Millisecond, 5 * time.Second, false},
+		"that is never answered":               {time.Hour, 5 * time.Second, true},
+		"that would outlast the deadlines":     {time.Hour, 900 * time.Millisecond, true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			stage := &read.AutoBatch{Next: lateBatches{tc.delay}, BatchLimit: new(limit.Limit)}
@@ -202,17 +203,18 @@ func TestAutoBatchAllowsForTheDelayThatABurstCauses(t *testing.T) {
 				callers sync.WaitGroup
 				resized atomic.Int64
 			)
-			start := time.Now()
+			ctx, cancel := context.WithTimeout(t.Context(), tc.deadline)
+			defer cancel()
 			for range 3000 {
 				callers.Go(func() {
-					if stage.Handle(t.Context(), b)[0].Class == rotation.Resized {
+					if stage.Handle(ctx, b)[0].Class == rotation.Resized {
 						resized.Add(1)
 					}
 				})
 			}
 			callers.Wait()
 			expect.Equal(t, "whether a batch "+name+" counts as refused", resized.Load() > 0, tc.refused)
-			expect.Between(t, "the time of a burst with a batch "+name, time.Since(start), 0, 2*time.Second)
+			expect.Equal(t, "the error of the callers' context, after a batch "+name, ctx.Err(), nil)
 		})
 	}
 }

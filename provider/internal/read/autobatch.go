@@ -50,9 +50,12 @@ func (s *AutoBatch) Handle(ctx context.Context, b call.Batch) []call.Reply {
 		return s.Next.Handle(ctx, b)
 	}
 	g := s.groupOf(r)
-	// If another call of the batch turns out to be slow, there must be time to give up and go alone.
-	if deadline, ok := ctx.Deadline(); ok && g.contract && time.Until(deadline) < 2*g.timeout() {
-		return g.send(ctx, b.Requests)
+	if deadline, ok := ctx.Deadline(); ok {
+		// If another call of the batch turns out to be slow, there must be time to give up and go alone.
+		if g.contract && time.Until(deadline) < 2*g.timeout() {
+			return g.send(ctx, b.Requests)
+		}
+		g.recordDeadline(deadline)
 	}
 	reply, ok := g.batcher.Do(ctx, r)
 	if !ok {
@@ -97,6 +100,24 @@ type group struct {
 	ceiling  *limit.Limit
 	extra    uint64       // calls that the node adds to each batch
 	loneTime atomic.Int64 // how long one call takes alone; 0 until one has been answered
+	// soonest is the earliest deadline since the group was last idle, in Unix nanoseconds, or 0.
+	soonest atomic.Int64
+}
+
+func (g *group) recordDeadline(deadline time.Time) {
+	if soonest := g.soonest.Load(); soonest == 0 || deadline.UnixNano() < soonest || g.batcher.Callers() == 0 {
+		g.soonest.Store(deadline.UnixNano())
+	}
+}
+
+// burstDelay is how much longer than its timeout a batch may take, for the callers that load the process.
+// It leaves each of them the time for a smaller trial, and then to go alone.
+func (g *group) burstDelay() time.Duration {
+	delay := background.Queueing(g.batcher.Callers())
+	if soonest := g.soonest.Load(); soonest != 0 {
+		delay = min(delay, time.Until(time.Unix(0, soonest))-2*g.timeout())
+	}
+	return delay
 }
 
 func (g *group) sizes() (proven, worthTrying int) {
@@ -130,7 +151,7 @@ func (g *group) withTimeout(ctx context.Context) (context.Context, context.Cance
 	// The callers are counted when the time is up, as the batch left before most of them had come.
 	ctx, cancel := context.WithCancel(ctx)
 	timer := time.AfterFunc(g.timeout(), func() {
-		background.Sleep(ctx, background.Queueing(g.batcher.Callers()))
+		background.Sleep(ctx, g.burstDelay())
 		cancel()
 	})
 	return ctx, func() {
