@@ -103,7 +103,8 @@ func (g group) holder(replicas []store.Replica) string {
 	return ""
 }
 
-// fittest names the replicas that have the most of the group's keys and, among those, can reach its chain and sign.
+// fittest names the replicas that have the most of the group's keys, then those that can reach its chain, and then
+// those whose signers work. That comes last, as a signer is still reported for a while after its last failure.
 func (g group) fittest(replicas []store.Replica) (names []string) {
 	best := 0
 	for _, r := range replicas {
@@ -112,13 +113,15 @@ func (g group) fittest(replicas []store.Replica) (names []string) {
 			continue
 		}
 		score := 0
-		failing := slices.ContainsFunc(g, func(a store.Account) bool { return slices.Contains(r.FailingSigners, a.From) })
-		if reachable && !failing {
+		if !slices.ContainsFunc(g, func(a store.Account) bool { return slices.Contains(r.FailingSigners, a.From) }) {
 			score++
+		}
+		if reachable {
+			score += 2
 		}
 		for _, account := range g {
 			if slices.Contains(r.Signers, account.From) {
-				score += 2
+				score += 4
 			}
 		}
 		if score > best {

@@ -96,4 +96,7 @@ func TestAnAccountLeavesAFailingSignerOnlyForASoundOne(t *testing.T) {
 	expect.Equal(t, "beside one with no key", placeAmong(keyless, holder), "holder")
 	other.FailingSigners = other.Signers
 	expect.Equal(t, "beside one whose signer fails too", placeAmong(other, holder), "holder")
+
+	holder.FailingSigners, holder.Chains["dev"] = nil, false
+	expect.Equal(t, "when the holder loses the chain, and the other's signer has lately failed", placeAmong(holder, other), "other")
 }
