@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -269,6 +270,42 @@ func TestASignerThatHangsEndsWithTheContext(t *testing.T) {
 		expect.Equal(t, "workers that the signer holds", s.conn.Stats().Running, 0)
 		_, err = s.Ledger.Send(t.Context(), payer, payment)
 		expect.OK(t, err)
+	})
+}
+
+func TestASignerMayTakeAllOfItsSignTimeout(t *testing.T) {
+	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+		slow := signingIn(t, 5*time.Minute)
+		slow.SignTimeout = 10 * time.Minute
+		_, err := s.Ledger.Send(t.Context(), slow, payment)
+		expect.OK(t, err)
+		slow.SignTimeout = 3 * time.Minute
+		_, err = s.Ledger.Send(t.Context(), slow, payment)
+		expect.Says(t, err, "did not answer within 3m")
+	})
+}
+
+func TestCloseEndsSigning(t *testing.T) {
+	inBubble(t, 1, ledgerconn.ChainConfig{}, func(t *testing.T, s scripted) {
+		var calls atomic.Int64
+		hung := ledgerconn.Account{Address: payer.Address, Sign: func(ctx context.Context, _ *big.Int, _ *types.Transaction) (*types.Transaction, error) {
+			calls.Add(1)
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}}
+		var sends sync.WaitGroup
+		for range 2 { // the second waits behind the first
+			sends.Go(func() {
+				_, err := s.Ledger.Send(t.Context(), hung, payment)
+				expect.Is(t, err, ledgerconn.ErrClosed)
+			})
+			time.Sleep(time.Second)
+		}
+		start := time.Now()
+		expect.OK(t, s.conn.Close(t.Context()))
+		sends.Wait()
+		expect.Equal(t, "the time from Close until the sends have returned", time.Since(start), 0)
+		expect.Equal(t, "calls of the signer", calls.Load(), 1)
 	})
 }
 

@@ -165,7 +165,7 @@ const maxWait = 2 * time.Minute
 
 func withMaxWait(ctx context.Context) (context.Context, context.CancelFunc) {
 	if _, bounded := ctx.Deadline(); bounded {
-		return ctx, func() {}
+		return context.WithCancel(ctx)
 	}
 	return context.WithTimeout(ctx, maxWait)
 }

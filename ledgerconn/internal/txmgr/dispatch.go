@@ -95,32 +95,35 @@ func (a *Account) submit(r *request) (Sent, error) {
 		a.manager.spawn(a.dispatch)
 	}
 
-	wait, cancel := withMaxWait(r.ctx)
-	defer cancel()
-	select {
-	case <-r.done:
-	case <-wait.Done():
-		a.abandon(r)
-		<-r.done
+	for ending := false; !ending; {
+		wait, cancel := withMaxWait(r.ctx)
+		select {
+		case <-r.done:
+		case <-wait.Done():
+		}
+		cancel()
+		ending = a.expire(r)
 	}
+	<-r.done
 	return r.result, r.err
 }
 
-// abandon finishes a request whose time is up, unless its send is under way and is about to end.
-func (a *Account) abandon(r *request) {
+// expire finishes a request whose time is up, unless its send is under way and is about to end.
+// It returns false if the request is with its signer, which has a timeout of its own.
+func (a *Account) expire(r *request) (ending bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	cause := r.ctx.Err()
 	switch {
 	case r.finished():
-		return
-	case r.signing:
-		r.finish(Sent{}, cmp.Or(cause, a.signerTimedOut(maxWait)))
+		return true
+	case r.signing && cause == nil:
+		return false
 	case r.left.Tx == nil:
 		r.finish(Sent{}, cmp.Or(cause, fail(ErrBusy, "earlier transactions of %s left no room for it within %v", a.address, maxWait)))
 	case r.alone || cause == nil:
 		r.overdue = true
-		return
+		return true
 	default:
 		unknown := r.left
 		unknown.Outcome = provider.Unknown
@@ -131,6 +134,7 @@ func (a *Account) abandon(r *request) {
 		r.finish(unknown, nil)
 	}
 	r.abandoned = true
+	return true
 }
 
 // dispatch sends batches until no request is waiting.
@@ -341,7 +345,7 @@ func (a *Account) signRequest(out *outgoing) error {
 	defer a.mu.Unlock()
 	r.signing = false
 	if err != nil {
-		// Under the same lock, as the request's own time may be up too, and abandon would blame other sends.
+		// Under the same lock, as the request's own time may be up too, and expire would blame other sends.
 		r.finish(Sent{}, err)
 	}
 	return err

@@ -24,7 +24,7 @@ const maxGuests = 4096
 type Manager struct {
 	backend  Backend
 	gapAfter time.Duration
-	closing  context.Context // ends the pauses of work that has no caller
+	closing  context.Context // ends signing, and the pauses of work that has no caller
 	// A simulation replaces these.
 	now      func() time.Time
 	sleep    func(context.Context, time.Duration) error

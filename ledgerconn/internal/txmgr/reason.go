@@ -77,7 +77,7 @@ func (s *state) whyUnmined(p *Payment, now time.Time) string {
 	case d.parked:
 		return fmt.Sprintf("no endpoint knows it, and nonce %d is still free, yet it can be mined: the policy does not let it be sent again, so resend or cancel it", p.Nonce)
 	case d.vanished >= 2 && d.trouble == "" && p.Nonce == s.count && !s.hidden(p):
-		return "endpoints accept it, yet none shows it and it is not mined: its fee may be too low, or they drop it; Cancel frees the account"
+		return "endpoints accept it, yet none shows it and it is not mined: its fee may be too low, or they drop it; cancelling it frees the account"
 	case d.trouble != "" || !d.inPool || !s.counted:
 		return d.trouble
 	case p.Nonce == s.count && now.Sub(d.firstSentAt) > max(20*s.pace(), time.Minute):

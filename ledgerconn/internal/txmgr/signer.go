@@ -34,7 +34,7 @@ type UserAccount struct {
 }
 
 // Signer wraps a caller's signer, so that its result is checked, and so that it returns soon
-// after ctx ends or its time is up. One that ignores its context is left behind in its goroutine.
+// after ctx ends, its time is up or the Conn closes. One that ignores its context is left behind in its goroutine.
 func (a *Account) Signer(user UserAccount) Signer {
 	sign, timeout := user.Sign, user.SignTimeout
 	if sign == nil && user.Signer != nil {
@@ -49,12 +49,13 @@ func (a *Account) Signer(user UserAccount) Signer {
 		if hung := a.hungSigners.Load(); hung >= maxHung {
 			return nil, fail(ErrSigning, "the signer of %s has not returned from its last %d calls", a.address, hung)
 		}
-		wait, cancel := withMaxWait(ctx)
-		if timeout > 0 {
-			cancel()
-			wait, cancel = context.WithTimeout(ctx, timeout)
+		closing := a.manager.closing
+		if closing.Err() != nil {
+			return nil, workerpool.ErrClosed
 		}
+		wait, cancel := withSignTimeout(ctx, timeout)
 		defer cancel()
+		defer context.AfterFunc(closing, cancel)()
 		var (
 			signed *types.Transaction
 			err    error
@@ -79,12 +80,19 @@ func (a *Account) Signer(user UserAccount) Signer {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		return nil, a.signerTimedOut(cmp.Or(timeout, maxWait))
+		if closing.Err() != nil {
+			return nil, workerpool.ErrClosed
+		}
+		return nil, fail(ErrSigning, "the signer of %s did not answer within %v", a.address, cmp.Or(timeout, maxWait))
 	}
 }
 
-func (a *Account) signerTimedOut(after time.Duration) error {
-	return fail(ErrSigning, "the signer of %s did not answer within %v", a.address, after)
+// withSignTimeout bounds one call of a signer. A timeout of 0 is the default.
+func withSignTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout > 0 {
+		return context.WithTimeout(ctx, timeout)
+	}
+	return withMaxWait(ctx)
 }
 
 // signChecked makes sure that the signer signed what it was given, as this account.
