@@ -132,6 +132,9 @@ func (l *List) judge(seen []*observation, opts Options) Report {
 	case opts.MinHealthy == 0 && r.Healthy < len(r.Endpoints):
 		r.Status = StatusDegraded
 	}
+	if r.Healthy < opts.MinHealthy {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("--min-healthy asks for %d healthy endpoints", opts.MinHealthy))
+	}
 	if len(domains) == 1 && len(r.Endpoints) > 1 {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("all URLs share one failure domain (%s), so they can fail together", slices.Collect(maps.Keys(domains))[0]))
 	}
