@@ -27,7 +27,15 @@ func (s *Store) Insert(ctx context.Context, e store.Entry, quota store.Quota) (s
 		}
 		defer turn.Release(1)
 	}
-	return insert(ctx, s.requests, e, quota)
+	return insert(ctx, preparing{s.requests}, e, quota)
+}
+
+// preparing keeps the plans of its queries, which the pool otherwise makes each time.
+// It is for a call of a function, whose plan does not depend on the size of any table.
+type preparing struct{ querier }
+
+func (p preparing) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	return p.querier.Query(ctx, sql, append([]any{pgx.QueryExecModeCacheStatement}, args...)...)
 }
 
 func (s *Store) turnOf(account store.Account) *semaphore.Weighted {

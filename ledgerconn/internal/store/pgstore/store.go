@@ -59,7 +59,7 @@ func Open(ctx context.Context, url string) (*Store, error) {
 	if !strings.Contains(url, "pool_max_conns") {
 		cfg.MaxConns = requestConns
 	}
-	// No plan is kept, so none that was made for a small table is used on a large one.
+	// By default no plan is kept, so none that was made for a small table is used on a large one.
 	cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, queryTime/2)
 	// The schema's functions wait for each other's rows, which a stricter default would turn into failures.
