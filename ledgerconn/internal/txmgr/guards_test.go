@@ -365,7 +365,7 @@ func TestAnEntryThatEveryEndpointDropsSaysSoAndBlocksNoOther(t *testing.T) {
 		s.account.backend = dropsSends{s.process, *s.add(works).Content.To}
 		if alone { // it may as well be in pools that show nothing
 			s.pass(60)
-			expect.Says(t, s.queue.Problem(), "none shows it", "Cancel")
+			expect.Says(t, s.queue.Problem(), "none shows it", "cancelling it")
 			continue
 		}
 		s.add(works)
