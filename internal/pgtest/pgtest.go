@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -47,10 +47,6 @@ func Start() (*Server, error) {
 		return nil, err
 	}
 	s := &Server{programs: programs}
-	s.port, err = freePort()
-	if err != nil {
-		return nil, err
-	}
 	s.dir, err = os.MkdirTemp("", "pgtest")
 	if err != nil {
 		return nil, err
@@ -60,7 +56,7 @@ func Start() (*Server, error) {
 		err = s.run("initdb", "--username=test", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
 	}
 	if err == nil {
-		err = s.Resume()
+		err = s.startOnFreePort()
 	}
 	if err != nil {
 		s.Close()
@@ -81,13 +77,20 @@ func findPrograms() (string, error) {
 	return filepath.Dir(found[len(found)-1]), nil
 }
 
-func freePort() (int, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return 0, err
+// The ports to choose from are below those that systems give to sockets which name none.
+// Any socket could take one of those before the server starts, or while it is down after Crash.
+const firstPort, portCount = 20000, 10000
+
+// startOnFreePort tries again if the port that it drew is in use.
+func (s *Server) startOnFreePort() (err error) {
+	for range 5 {
+		s.port = firstPort + rand.N(portCount)
+		err = s.Resume()
+		if err == nil {
+			return nil
+		}
 	}
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port, nil
+	return err
 }
 
 func (s *Server) run(program string, args ...string) error {
