@@ -170,6 +170,43 @@ func streamsAreTrue(t *testing.T, chain *providertest.Chain, c *provider.Client,
 	}
 }
 
+// Sound receipts disagree with a spoilt list of transactions. That must not count with another fault as the chain's quirk.
+func TestAWrongListOfTransactionsExcusesNoReceipts(t *testing.T) {
+	for _, name := range []string{"repeat", "reorder", "drop first", "drop last", "read singly"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			chain := providertest.New(t, 3)
+			wrongLists := providertest.Rewrite(func(method string, params, result json.RawMessage) json.RawMessage {
+				if strings.HasPrefix(method, "eth_getBlockBy") && bytes.Contains(params, []byte("false")) {
+					return corrupt(result, corruptions["reorder"])
+				}
+				return result
+			})
+			for i, e := range chain.Endpoints {
+				switch {
+				case name == "read singly":
+					e.Set(wrongLists, corrupting("eth_getBlockReceipts", corruptions["empty"]))
+				case i == 2:
+					e.Set(wrongLists, corrupting("eth_getBlockReceipts", corruptions[name]))
+				default:
+					e.Set(wrongLists)
+				}
+			}
+			c := dial(t, chain.URLs())
+			receipts := make(chan []*types.Receipt, 1)
+			sub, err := c.SubscribeTransactionReceipts(t.Context(), nil, receipts)
+			expect.OK(t, err)
+			defer sub.Unsubscribe()
+			for account := range 3 {
+				emit(t, chain, account)
+			}
+			want, err := chain.Truth.BlockReceipts(t.Context(), rpc.BlockNumberOrHashWithNumber(rpc.BlockNumber(chain.Mine())))
+			expect.OK(t, err)
+			expect.Equal(t, "difference of the receipts", cmp.Diff(asJSON(want), asJSON(receive(t, receipts, sub))), "")
+		})
+	}
+}
+
 // waysToRead are the ways in which a raw call can enter the client.
 var waysToRead = map[string]func(ctx context.Context, c *provider.Client, result *json.RawMessage, method string, args ...any) error{
 	"raw": func(ctx context.Context, c *provider.Client, result *json.RawMessage, method string, args ...any) error {

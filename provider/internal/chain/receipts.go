@@ -1,8 +1,10 @@
 package chain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/common"
@@ -101,10 +103,17 @@ func (b Blocks) ReceiptsOf(ctx context.Context, block *follow.Block, txs []commo
 	if err != nil {
 		return Receipts{}, err
 	}
+	// Nothing proves the order of a block's list of hashes.
+	slices.SortStableFunc(results, func(a, b []byte) int { return cmp.Compare(indexOf(a), indexOf(b)) })
 	receipts := Receipts{JSON: jsonrpc.List(results)}
 	receipts.List, err = decode.ReceiptsFormat.Decode(call.Success(receipts.JSON))
 	receipts.Proven = err == nil && verify.MatchesRoot(block, receipts.List, receipts.JSON)
 	return receipts, err
+}
+
+func indexOf(receipt []byte) uint64 {
+	index, _ := dialect.Quantity(jsonrpc.Field(receipt, "transactionIndex"))
+	return index
 }
 
 // Receipt reads the receipt of one transaction.

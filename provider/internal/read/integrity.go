@@ -125,5 +125,8 @@ func (s *Integrity) isQuirk(r *call.Request, report *verify.Report, v verify.Vio
 		return true
 	}
 	need := min(s.pool.Witnesses(), s.pool.Rotor.Attempts(), maxWitnesses)
+	if r.Method.Shape == dialect.ShapeReceipts && v.Check == verify.Transactions {
+		need = min(need, 2) // the block's list of transactions came from one endpoint, which two outvote
+	}
 	return s.quirks.Failed(r, report, v, s.node.Name, need)
 }

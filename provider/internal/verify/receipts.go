@@ -115,9 +115,11 @@ func (r *Report) checkRoot(block *follow.Block, receipts []*types.Receipt, resul
 	case !MatchesRoot(block, receipts, result):
 		r.doubt(ReceiptsRoot, "the %d receipts of block %d are not those of its header", len(receipts), block.Number)
 	case !InOrderOf(block.Transactions, receipts):
-		r.doubt(Receipts, "the receipts of block %d are not those of its transactions", block.Number)
+		// Sound receipts fail this too if the list is wrong, so it must not count together with faults of the receipts themselves.
+		r.doubt(Transactions, "the receipts of block %d are not those of its transactions", block.Number)
 	case len(receipts) > 0:
 		r.pass(ReceiptsRoot)
+		r.pass(Transactions)
 	}
 }
 
