@@ -77,8 +77,8 @@ func findPrograms() (string, error) {
 	return filepath.Dir(found[len(found)-1]), nil
 }
 
-// The ports to choose from are below those that systems give to sockets which name none.
-// Any socket could take one of those before the server starts, or while it is down after Crash.
+// These ports are below the ephemeral range. Any other socket could be given an
+// ephemeral port before the server starts, or while it is down after Crash.
 const firstPort, portCount = 20000, 10000
 
 // startOnFreePort tries again if the port that it drew is in use.

@@ -35,7 +35,7 @@ type replica struct {
 	store store.Shared
 	name  string
 
-	signers signerHealth
+	signerHealth signerHealth
 
 	mu        sync.Mutex
 	holds     map[store.Account]context.CancelFunc // ends each call of hold
@@ -130,7 +130,7 @@ func (r *replica) coordinate(ctx context.Context) error {
 func (r *replica) report() store.Replica {
 	o := r.box
 	self := store.Replica{Name: r.name, Chains: map[string]bool{}, Signers: slices.Collect(maps.Keys(o.signers)), Pools: o.cfg.Pools}
-	self.FailingSigners = r.signers.failing()
+	self.FailingSigners = r.signerHealth.failing()
 	for name, c := range o.chains {
 		status, saved := c.provider.Status(), c.savedID.Load()
 		reachable := status.Outage == nil || time.Since(status.Outage.Since) < outageLimit

@@ -90,7 +90,7 @@ func (o *Outbox) newSender(ctx context.Context, id store.Account) (*sender, erro
 		cfg.Signer = s.account.Signer(txmgr.UserAccount(signer))
 	}
 	if o.replica != nil && !s.guest {
-		cfg.Signer = o.replica.signers.track(id.From, cfg.Signer)
+		cfg.Signer = o.replica.signerHealth.track(id.From, cfg.Signer)
 	}
 	if err == nil {
 		s.queue, err = s.account.Attach(ctx, cfg)

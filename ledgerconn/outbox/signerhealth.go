@@ -25,7 +25,8 @@ type signerHealth struct {
 // failureRun spans a signer's failed calls since its last signature.
 type failureRun struct{ start, end time.Time }
 
-// track returns a signer that records its results. A call counts only once it has ended, as one that awaits a person is slow and sound.
+// track returns a signer that records its results. A call that is still running
+// is no failure, as the signer may be waiting for a person's approval.
 func (h *signerHealth) track(from common.Address, sign txmgr.Signer) txmgr.Signer {
 	return func(ctx context.Context, chain *big.Int, tx *types.Transaction) (*types.Transaction, error) {
 		start := time.Now()

@@ -95,17 +95,25 @@ func (a *Account) submit(r *request) (Sent, error) {
 		a.manager.spawn(a.dispatch)
 	}
 
-	for ending := false; !ending; {
-		wait, cancel := withMaxWait(r.ctx)
-		select {
-		case <-r.done:
-		case <-wait.Done():
+	for !r.await() {
+		if ending := a.expire(r); ending {
+			break
 		}
-		cancel()
-		ending = a.expire(r)
 	}
 	<-r.done
 	return r.result, r.err
+}
+
+// await reports whether the request finished before its time was up.
+func (r *request) await() bool {
+	wait, cancel := withMaxWait(r.ctx)
+	defer cancel()
+	select {
+	case <-r.done:
+		return true
+	case <-wait.Done():
+		return false
+	}
 }
 
 // expire finishes a request whose time is up, unless its send is under way and is about to end.
