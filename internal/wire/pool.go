@@ -156,8 +156,10 @@ func (p *pool) onlyReserveIsLeft() bool {
 
 // hasRoom counts the requests that have a lease and have yet to start, which net/http does not know of.
 func (c *pooled) hasRoom() bool {
+	// In the other order, a request that starts between the two reads would be counted in both.
+	inFlight := c.client.InFlight()
 	available := c.client.Available()
-	return available > 0 && c.requests < available+c.client.InFlight()
+	return available > 0 && c.requests < available+inFlight
 }
 
 // release ends a lease. Answered says that a whole reply came.
