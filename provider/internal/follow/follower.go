@@ -82,6 +82,7 @@ type stream struct {
 	heard    uint64 // its highest block; 0 until its first
 	missed   uint64 // a block that a poll found first
 	missedAt time.Time
+	polled   bool // a poll has found a new block since it began to open
 }
 
 // New returns a Follower whose work runs in group.
@@ -196,7 +197,10 @@ func (f *Follower) polled(was, b *Block) {
 	case s == nil:
 	case s.heard < s.missed && time.Since(s.missedAt) >= stallGrace:
 		s.end(ErrStalled)
-	case s.heard >= s.missed && b.Number > max(s.heard, was.Number):
+	case s.heard < s.missed || b.Number <= max(s.heard, was.Number):
+	case s.heard == 0 && !s.polled:
+		s.polled = true // this block may be older than the subscription
+	default:
 		s.missed, s.missedAt = b.Number, time.Now()
 	}
 }
