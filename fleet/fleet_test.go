@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -23,6 +23,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/fleet"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/fakenode"
+	"github.com/rpcrotor/rpcrotor/internal/freeport"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -38,11 +39,11 @@ func startServer(t *testing.T) (address string, kill func()) {
 		fmt.Println("fleet: skipping", t.Name(), "as neither valkey-server nor redis-server is on the PATH")
 		t.SkipNow()
 	}
-	free, err := net.Listen("tcp", "127.0.0.1:0")
+	port, err := freeport.Reserve()
 	expect.OK(t, err)
-	address = free.Addr().String()
-	expect.OK(t, free.Close())
-	server := exec.Command(cmp.Or(valkey, other), "--bind", "127.0.0.1", "--port", strings.TrimPrefix(address, "127.0.0.1:"), "--save", "", "--dir", t.TempDir())
+	t.Cleanup(port.Release)
+	address = port.Address()
+	server := exec.Command(cmp.Or(valkey, other), "--bind", "127.0.0.1", "--port", strconv.Itoa(port.Number), "--save", "", "--dir", t.TempDir())
 	expect.OK(t, server.Start())
 	kill = sync.OnceFunc(func() {
 		_ = server.Process.Kill()

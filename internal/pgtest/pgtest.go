@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
+	"github.com/rpcrotor/rpcrotor/internal/freeport"
 )
 
 // ErrMissing says that PostgreSQL is not installed.
@@ -24,7 +24,7 @@ var ErrMissing = errors.New("PostgreSQL is not installed: initdb is neither on t
 // Server is one PostgreSQL, with its files in a temporary folder.
 type Server struct {
 	programs, dir string
-	port          int
+	port          freeport.Port
 	databases     atomic.Int64
 }
 
@@ -46,9 +46,14 @@ func Start() (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{programs: programs}
+	port, err := freeport.Reserve()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{programs: programs, port: port}
 	s.dir, err = os.MkdirTemp("", "pgtest")
 	if err != nil {
+		port.Release()
 		return nil, err
 	}
 	err = giveToServerUser(s.dir)
@@ -56,7 +61,7 @@ func Start() (*Server, error) {
 		err = s.run("initdb", "--username=test", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
 	}
 	if err == nil {
-		err = s.startOnFreePort()
+		err = s.Resume()
 	}
 	if err != nil {
 		s.Close()
@@ -77,22 +82,6 @@ func findPrograms() (string, error) {
 	return filepath.Dir(found[len(found)-1]), nil
 }
 
-// These ports are below the ephemeral range. Any other socket could be given an
-// ephemeral port before the server starts, or while it is down after Crash.
-const firstPort, portCount = 20000, 10000
-
-// startOnFreePort tries again if the port that it drew is in use.
-func (s *Server) startOnFreePort() (err error) {
-	for range 5 {
-		s.port = firstPort + rand.N(portCount)
-		err = s.Resume()
-		if err == nil {
-			return nil
-		}
-	}
-	return err
-}
-
 func (s *Server) run(program string, args ...string) error {
 	cmd := exec.Command(filepath.Join(s.programs, program), args...)
 	cmd.Dir, cmd.Env = s.dir, []string{"PGDATA=" + filepath.Join(s.dir, "data"), "PATH=" + os.Getenv("PATH")}
@@ -106,7 +95,7 @@ func (s *Server) run(program string, args ...string) error {
 
 // Resume starts the server after Crash, at the same address.
 func (s *Server) Resume() error {
-	options := fmt.Sprintf("-c listen_addresses=127.0.0.1 -c port=%d -c unix_socket_directories= -c max_connections=200", s.port)
+	options := fmt.Sprintf("-c listen_addresses=127.0.0.1 -c port=%d -c unix_socket_directories= -c max_connections=200", s.port.Number)
 	return s.run("pg_ctl", "start", "--wait", "--log=log", "--options="+options)
 }
 
@@ -117,10 +106,11 @@ func (s *Server) Crash() error { return s.run("pg_ctl", "stop", "--wait", "--mod
 func (s *Server) Close() {
 	_ = s.Crash()
 	_ = os.RemoveAll(s.dir)
+	s.port.Release()
 }
 
 // Address is the server's host and port.
-func (s *Server) Address() string { return fmt.Sprint("127.0.0.1:", s.port) }
+func (s *Server) Address() string { return s.port.Address() }
 
 func (s *Server) url(database string) string {
 	return fmt.Sprintf("postgres://test@%s/%s?sslmode=disable", s.Address(), database)

@@ -17,6 +17,7 @@ import (
 	"github.com/ethereum/go-ethereum/rpc"
 
 	"github.com/rpcrotor/rpcrotor/internal/dialect"
+	"github.com/rpcrotor/rpcrotor/internal/freeport"
 	"github.com/rpcrotor/rpcrotor/internal/jsonrpc"
 	"github.com/rpcrotor/rpcrotor/internal/wsbridge"
 )
@@ -28,7 +29,7 @@ type Endpoint struct {
 	WS string
 
 	backend http.Handler
-	address string
+	port    freeport.Port // it stays reserved while the endpoint is down
 	catchUp func()
 	node    *rpc.Server // nil unless the backend is a real one
 	state   atomic.Pointer[state]
@@ -54,20 +55,24 @@ type state struct {
 // Serve puts any JSON-RPC handler behind an Endpoint. [Start] does so for its nodes.
 func Serve(backend http.Handler) (*Endpoint, error) {
 	node, _ := backend.(*rpc.Server)
-	e := &Endpoint{backend: backend, node: node, address: "127.0.0.1:0", catchUp: func() {}, calls: map[string]int{}}
-	e.state.Store(&state{handler: backend})
-	if err := e.listen(); err != nil {
+	port, err := freeport.Reserve()
+	if err != nil {
 		return nil, err
 	}
-	e.URL, e.WS = "http://"+e.address, "ws://"+e.address
+	e := &Endpoint{backend: backend, node: node, port: port, catchUp: func() {}, calls: map[string]int{}}
+	e.state.Store(&state{handler: backend})
+	if err := e.listen(); err != nil {
+		port.Release()
+		return nil, err
+	}
+	e.URL, e.WS = "http://"+port.Address(), "ws://"+port.Address()
 	return e, nil
 }
 
 func (e *Endpoint) listen() (err error) {
-	if e.listener, err = net.Listen("tcp", e.address); err != nil {
+	if e.listener, err = net.Listen("tcp", e.port.Address()); err != nil {
 		return err
 	}
-	e.address = e.listener.Addr().String()
 	life, end := context.WithCancel(context.Background()) // Close does not reach WebSockets
 	server := &http.Server{
 		Handler:           wsbridge.Bridge{Calls: http.HandlerFunc(e.serve), Subscribe: e.subscribe},
@@ -107,7 +112,7 @@ func (e *Endpoint) Set(faults ...Fault) {
 		e.stop()
 		return
 	}
-	// While it was free, the port may have been lent to a passing connection.
+	// Where a port cannot be reserved, it may have been lent to a passing connection.
 	for tries := 0; e.server == nil; tries++ {
 		if err := e.listen(); err != nil && tries == 500 {
 			panic(fmt.Errorf("providertest: the endpoint's port was taken while it was down: %w", err))
@@ -126,6 +131,7 @@ func (e *Endpoint) Close() {
 	defer e.switching.Unlock()
 	e.closed = true
 	e.stop()
+	e.port.Release()
 }
 
 func (e *Endpoint) faults() *state { return e.state.Load() }

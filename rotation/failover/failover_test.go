@@ -17,12 +17,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/rpcrotor/rpcrotor/internal/cutconn"
 	"github.com/rpcrotor/rpcrotor/internal/expect"
+	"github.com/rpcrotor/rpcrotor/internal/freeport"
 	"github.com/rpcrotor/rpcrotor/rotation"
 	"github.com/rpcrotor/rpcrotor/rotation/failover"
 )
@@ -180,11 +182,19 @@ func TestBodiesStreamAndStallsEnd(t *testing.T) {
 }
 
 func TestNotFoundGetsASecondOpinion(t *testing.T) {
-	a, b, c := serve(t, says(404, "none")), serve(t, echo), serve(t, says(404, "none either"))
-	got, err := do(t.Context(), client(t, failover.Config{}, a.URL, b.URL), "GET", "/f", "")
-	expect.Equal(t, "if another has it", fmt.Sprint(got, err), `200 ["/f  "]<nil>`)
-	got, err = do(t.Context(), client(t, failover.Config{}, a.URL, c.URL), "GET", "/f", "")
-	expect.Equal(t, "if not", fmt.Sprint(got, err), "404 none<nil>")
+	synctest.Test(t, func(t *testing.T) {
+		hosts := http.NewServeMux()
+		hosts.Handle("a.test/", says(404, "none"))
+		hosts.HandleFunc("b.test/", echo)
+		hosts.Handle("c.test/", says(404, "none either"))
+		inMemory := httptest.NewTestServer(t, hosts).Client().Transport.(*http.Transport)
+		cfg := failover.Config{Dial: inMemory.DialContext}
+
+		got, err := do(t.Context(), client(t, cfg, "http://a.test", "http://b.test"), "GET", "/f", "")
+		expect.Equal(t, "if another has it", fmt.Sprint(got, err), `200 ["/f  "]<nil>`)
+		got, err = do(t.Context(), client(t, cfg, "http://a.test", "http://c.test"), "GET", "/f", "")
+		expect.Equal(t, "if not", fmt.Sprint(got, err), "404 none<nil>")
+	})
 }
 
 func TestHealthPathShowsThatAnEndpointIsBack(t *testing.T) {
@@ -208,16 +218,23 @@ func TestHealthPathShowsThatAnEndpointIsBack(t *testing.T) {
 }
 
 func TestWritesMoveOnOnlyBeforeAConnection(t *testing.T) {
-	dead, cut, b := serve(t, echo), serve(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), serve(t, echo)
-	dead.Close()
-	resp, err := client(t, failover.Config{}, dead.URL, b.URL).Post("http://any/", "text/plain", io.MultiReader(strings.NewReader("read once")))
+	cut, b := serve(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), serve(t, echo)
+	port, err := freeport.Reserve()
+	expect.OK(t, err)
+	defer port.Release()
+	dead := "http://" + port.Address()
+	resp, err := client(t, failover.Config{}, dead, b.URL).Post("http://any/", "text/plain", io.MultiReader(strings.NewReader("read once")))
 	expect.OK(t, err)
 	got, _ := io.ReadAll(resp.Body)
 	expect.OK(t, resp.Body.Close())
 	expect.Equal(t, "through the next", string(got), `["/  read once"]`)
 
-	for url, want := range map[string]string{cut.URL: "600 true reset", dead.URL: "600 false connection"} {
-		c := client(t, failover.Config{Timeout: 2 * time.Second}, url)
+	for url, want := range map[string]string{cut.URL: "600 true reset", dead: "600 false connection"} {
+		var cfg failover.Config
+		if url == dead {
+			cfg.Timeout = 2 * time.Second // for which it keeps trying to connect
+		}
+		c := client(t, cfg, url)
 		c.Transport = failover.Reflect(c.Transport)
 		resp, err := c.Post("http://any/pay", "", nil)
 		expect.OK(t, err)
