@@ -6,11 +6,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
+	"github.com/rpcrotor/rpcrotor/internal/settings"
 	"github.com/rpcrotor/rpcrotor/ledgerconn"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/outbox"
 	"github.com/rpcrotor/rpcrotor/metrics"
@@ -37,11 +39,17 @@ func scrape(t *testing.T, m *metrics.Collector) map[string]float64 {
 	return values
 }
 
+// noHedges keeps a stall of the machine from changing which endpoint answers.
+func noHedges(c *settings.Client) error {
+	c.Slack = time.Hour
+	return nil
+}
+
 func TestScrapeShowsWhatHappenedUnderBoundedLabels(t *testing.T) {
 	nodes, m := providertest.New(t, 2), metrics.New()
 	a, b := provider.Endpoint{URL: nodes.Endpoints[0].URL, Name: "a"}, provider.Endpoint{URL: nodes.Endpoints[1].URL, Name: "b"}
 	conn, err := ledgerconn.Open(t.Context(), ledgerconn.Config{Chains: map[string]ledgerconn.ChainConfig{"dev": {
-		Endpoints: []provider.Endpoint{a, b}, Options: []provider.Option{provider.WithHook(m.Hook("dev"))},
+		Endpoints: []provider.Endpoint{a, b}, Options: []provider.Option{provider.WithHook(m.Hook("dev")), noHedges},
 	}}})
 	expect.OK(t, err)
 	defer conn.Close(t.Context())

@@ -24,7 +24,7 @@ func billed(chain *providertest.Chain) (sum int) {
 	return sum
 }
 
-// It is not parallel, as polls and hedges would add to the count while other tests starve it.
+// It is not parallel, as polls would add to the count while other tests starve it.
 func TestAStreamCatchesUpByRangeAndStillFollowsAReorg(t *testing.T) {
 	for endpoints, most := range map[int]int{1: 70, 2: 50} {
 		chain := providertest.New(t, endpoints)
@@ -35,10 +35,12 @@ func TestAStreamCatchesUpByRangeAndStillFollowsAReorg(t *testing.T) {
 			chain.Mine()
 		}
 		var held []types.Log
-		for step, err := range dial(t, chain.URLs()).FollowLogs(within(t, time.Minute), ethereum.FilterQuery{FromBlock: common.Big1}, provider.Checkpoint{}) {
+		reorged := false
+		for step, err := range dial(t, chain.URLs(), patient).FollowLogs(within(t, time.Minute), ethereum.FilterQuery{FromBlock: common.Big1}, provider.Checkpoint{}) {
 			expect.OK(t, err)
 			held = apply(t, held, step.Logs...)
-			if step.Through.Number == 241 {
+			if step.Through.Number == 241 && !reorged {
+				reorged = true
 				expect.Between(t, fmt.Sprint("calls for 240 blocks on ", endpoints, " endpoints"), billed(chain), 1, most)
 				expect.OK(t, chain.Reorg(30)) // into the range
 			} else if step.Through.Number == 242 {
@@ -120,31 +122,39 @@ func TestPendingTransactionsAreStreamedAcrossAFailover(t *testing.T) {
 	expect.OK(t, err)
 
 	// A node starts to notify a moment after it has answered, so transactions are sent until one shows.
+	sentBy := map[common.Hash]common.Address{}
 	sendUntilSeen := func(account providertest.Account) {
-		sent := map[common.Hash]bool{}
+		isNew := func(hash common.Hash) bool {
+			sender, sent := sentBy[hash]
+			expect.Equal(t, "what was notified had been sent", sent, true)
+			return sender == account.Address
+		}
 		ticker := time.NewTicker(20 * time.Millisecond)
 		defer ticker.Stop()
-		for nonce := uint64(0); len(hashes) == 0 || len(more) == 0 || len(txs) == 0; nonce++ {
-			expect.Between(t, "transactions sent", nonce, 0, 900)
-			tx := account.Transfer(nonce, someone, common.Big1)
-			sent[tx.Hash()] = true
-			expect.OK(t, c.SendTransaction(t.Context(), tx))
-			<-ticker.C
+		var first, second, full bool
+		for nonce := uint64(0); !first || !second || !full; {
+			select {
+			case hash := <-hashes:
+				first = isNew(hash) || first
+			case hash := <-more:
+				second = isNew(hash) || second
+			case tx := <-txs:
+				full = isNew(tx.Hash()) || full
+			case <-ticker.C:
+				if nonce == 900 {
+					t.Fatalf("the readers that have seen any of %d transactions: %v, %v, %v", nonce, first, second, full)
+				}
+				tx := account.Transfer(nonce, someone, common.Big1)
+				sentBy[tx.Hash()] = account.Address
+				expect.OK(t, c.SendTransaction(t.Context(), tx))
+				nonce++
+			}
 		}
-		expect.Equal(t, "the hash and the transaction were sent", sent[<-hashes] && sent[(<-txs).Hash()], true)
 	}
 	sendUntilSeen(chain.Accounts[0])
 	chain.Endpoints[0].Set(providertest.Down())
 	_, err = c.BlockNumber(t.Context())
 	expect.OK(t, err)
-	for quiet := false; !quiet; {
-		select {
-		case <-hashes:
-		case <-txs:
-		case <-time.After(200 * time.Millisecond):
-			quiet = true
-		}
-	}
 	sendUntilSeen(chain.Accounts[1])
 	c.Close()
 	expect.Is(t, <-sub.Err(), provider.ErrClosed)

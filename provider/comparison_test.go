@@ -87,7 +87,7 @@ func TestANewBlockDuringAComparisonBlamesNobody(t *testing.T) {
 				return logs
 			}))
 		}
-		c := dial(t, chain.URLs())
+		c := dial(t, chain.URLs(), patient) // a hedge that lost could mine after the test has ended
 		logs, err := c.FilterLogs(t.Context(), ethereum.FilterQuery{})
 		expect.OK(t, err)
 		expect.Equal(t, "difference", cmp.Diff(canonical(t, chain)[:max(len(logs), 32)], logs), "")
@@ -232,7 +232,7 @@ func TestANullIsNotRememberedWhileAnEndpointFails(t *testing.T) {
 		e.Set(providertest.PruneIndex())
 	}
 	chain.Endpoints[3].Set(failing("eth_getTransactionReceipt", -32603, "internal error"))
-	c := dial(t, chain.URLs())
+	c := dial(t, chain.URLs(), patient)
 	_, err := c.TransactionReceipt(t.Context(), hash)
 	expect.Is(t, err, ethereum.NotFound)
 	chain.Endpoints[3].Heal()

@@ -243,7 +243,7 @@ func TestLogsComeOnlyFromAnEndpointThatHasTheirBlocks(t *testing.T) {
 // Reported case 4, on real nodes.
 func TestReceiptThatOnlyAnotherEndpointHas(t *testing.T) {
 	chain := providertest.New(t, 2)
-	c, tx := dial(t, chain.URLs()), chain.Accounts[0].Transfer(0, someone, big.NewInt(1))
+	c, tx := dial(t, chain.URLs(), patient), chain.Accounts[0].Transfer(0, someone, big.NewInt(1))
 	expect.OK(t, c.SendTransaction(t.Context(), tx))
 	_, err := c.TransactionReceipt(t.Context(), tx.Hash())
 	expect.Equal(t, "before it is mined", err, ethereum.NotFound)

@@ -286,6 +286,12 @@ func unchecked(c *settings.Client) error {
 	return nil
 }
 
+// patient is the option for a test on the real clock that a hedge would upset, or a second opinion that comes late.
+func patient(c *settings.Client) error {
+	c.Slack = time.Hour
+	return nil
+}
+
 func expectNobodyCaught(t testing.TB, c *provider.Client) {
 	t.Helper()
 	for _, e := range c.Status().Endpoints {

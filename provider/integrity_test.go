@@ -242,7 +242,7 @@ func TestASpoiltListIsReadElsewhere(t *testing.T) {
 					if method == "eth_getTransactionReceipt" && corruption == "drop last" {
 						t.Skip("the dropped log adds nothing to the bloom, so one receipt cannot show it")
 					}
-					c := dial(t, chain.URLs())
+					c := dial(t, chain.URLs(), patient)
 					var got json.RawMessage
 					expect.OK(t, read(t.Context(), c, &got, method, args...))
 					expect.Equal(t, "result", string(got), string(want))
@@ -292,7 +292,7 @@ func TestALoneEndpointsMissingLogsComeFromItsReceipts(t *testing.T) {
 func TestATrustedEndpointThatTurnsWrongIsCaught(t *testing.T) {
 	t.Parallel()
 	chain := withHistory(t, 2, 4)
-	c := dial(t, chain.URLs())
+	c := dial(t, chain.URLs(), patient)
 	next := byte(0)
 	count := func() int {
 		next++ // so that no two reads are the same

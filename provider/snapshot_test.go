@@ -209,7 +209,9 @@ func TestANodeThatBrieflyLacksTheBlockDoesNotEndPacking(t *testing.T) {
 				_, _ = w.Write(jsonrpc.AppendResponse(nil, calls[0].ID, nil, &jsonrpc.Error{Code: -32000, Message: "header for hash not found"}))
 				return
 			}
-			caughtUp.Store(caughtUp.Load() || bytes.Count(body, []byte(getBalance)) > 0 && chain.Endpoints[0].Calls("eth_call") > 0)
+			if bytes.Contains(body, []byte(getBalance)) && chain.Endpoints[0].Calls("eth_call") > 0 {
+				caughtUp.Store(true)
+			}
 			next.ServeHTTP(w, r)
 		})
 	}))

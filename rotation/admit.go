@@ -252,7 +252,8 @@ func (c *run[E, T]) attemptTimeout(m *member[E], now time.Time) time.Duration {
 	case c.call.Mode == Once:
 		return min(timeout, left-min(left/4, maxLookupRoom))
 	case c.checkingNull():
-		return min(timeout, 4*c.tentative.from.took+3*minColdHedgeDelay)
+		usual := 4*c.tentative.from.took + 3*minColdHedgeDelay
+		return min(timeout, max(usual, c.rotor.queueing()))
 	case c.call.Mode == Repeat && len(c.tries)+1 < min(c.maxTries, len(c.rotor.list())):
 		return min(timeout, left/2) // with no hedge, a hang must leave time for the next endpoint
 	}

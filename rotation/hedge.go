@@ -27,9 +27,9 @@ func (c *run[E, T]) scheduleHedge(t *try[E]) *time.Timer {
 	return time.AfterFunc(time.Until(t.start.Add(delay)), func() { c.hedge(t) })
 }
 
-// queueing is how long the calls under way can hold one of them up. A hedge cannot cure that delay, and adds to it.
+// queueing is how long this process itself can hold a call up. A hedge cannot cure that delay, and adds to it.
 func (r *Rotor[E]) queueing() time.Duration {
-	return background.Queueing(int(r.running.Load()))
+	return max(background.Queueing(int(r.running.Load())), r.cfg.Slack)
 }
 
 // hedge makes this goroutine another worker, if the late attempt is still running.

@@ -22,6 +22,9 @@ type Config[E comparable] struct {
 	Timeout Limits
 	// FailFast makes a call fail, not wait, when no endpoint can take it.
 	FailFast bool
+	// Slack is how long this process may stall. No reply counts as late within it, so it
+	// delays hedges and lengthens the wait for a second opinion. Most leave it 0.
+	Slack time.Duration
 	// Probe is a cheap read that serves as the trial of an endpoint.
 	Probe func(context.Context, E) Verdict
 	// NetworkCheck, if set, runs when an outage begins. An error means that

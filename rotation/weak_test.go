@@ -82,6 +82,42 @@ func TestAThoroughCallAsksOnAfterASecondNull(t *testing.T) {
 	}
 }
 
+func TestASecondOpinionIsGivenTheTimeThatABurstCosts(t *testing.T) {
+	for name, tc := range map[string]struct {
+		otherCalls int
+		want       string
+	}{"alone": {0, "a"}, "in a burst": {5000, "b"}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				f := newFixture(t, endpoint{}, endpoint{})
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				for range tc.otherCalls {
+					go func() {
+						_, _ = rotation.Do(ctx, f.Rotor, read, func(ctx context.Context, _ string) (string, rotation.Verdict) {
+							<-ctx.Done()
+							return "", rotation.Verdict{Class: rotation.Canceled, Err: ctx.Err()}
+						})
+					}()
+				}
+				synctest.Wait()
+				got, _ := rotation.Do(ctx, f.Rotor, read, func(ctx context.Context, name string) (string, rotation.Verdict) {
+					if name == "a" {
+						return name, rotation.Verdict{Class: rotation.Missing}
+					}
+					select {
+					case <-time.After(700 * time.Millisecond):
+						return name, rotation.Verdict{Class: rotation.OK}
+					case <-ctx.Done():
+						return name, rotation.Verdict{Class: rotation.Timeout, Err: ctx.Err()}
+					}
+				})
+				expect.Equal(t, "whose answer stands", got, tc.want)
+			})
+		})
+	}
+}
+
 func TestRetriesPastABalancersLaggingNodeSpareTheBudget(t *testing.T) {
 	for name, tc := range map[string]struct {
 		class    rotation.Class

@@ -28,7 +28,8 @@ type Client struct {
 	CacheSize    int
 	FailFast     bool
 	Proofs       bool
-	Unchecked    bool // for rpcprobe, which must see what an endpoint really says
+	Unchecked    bool          // for rpcprobe, which must see what an endpoint really says
+	Slack        time.Duration // for tests on the real clock; see rotation.Config
 	TLS          *tls.Config
 	Dial         func(ctx context.Context, network, address string) (net.Conn, error)
 	NetworkCheck func(context.Context) error
@@ -76,6 +77,7 @@ func RotorConfig[E comparable](c *Client, probe func(context.Context, E) rotatio
 		MaxRetries:   c.MaxRetries,
 		Timeout:      c.CallTimeout(),
 		FailFast:     c.FailFast,
+		Slack:        c.Slack,
 		Probe:        probe,
 		NetworkCheck: c.NetworkCheck,
 		Logger:       c.Logger,
