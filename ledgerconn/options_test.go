@@ -118,7 +118,7 @@ func TestADeadlineCancelsWhatIsNotMined(t *testing.T) {
 	late, err := chain.Ledger.Send(t.Context(), me, paymentWith(ledgerconn.Options{Deadline: time.Now().Add(2 * time.Second)}))
 	expect.OK(t, err)
 	for limit := time.Now().Add(30 * time.Second); time.Now().Before(limit); <-time.After(10 * time.Millisecond) {
-		if len(nodes.Endpoints[0].Writes()) == 3 {
+		if slices.ContainsFunc(nodes.Pending(), func(tx *types.Transaction) bool { return *tx.To() == me.Address }) { // the cancellation
 			break
 		}
 	}

@@ -6,10 +6,12 @@ import (
 	"math/big"
 	"net"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/crypto"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
@@ -99,10 +101,13 @@ func (r *rig) submit(i int, intent outbox.Intent) {
 	expect.OK(r.t, err)
 }
 
+// patience bounds a wait. One for finality can take over a minute, as that is read only every 30 s.
+const patience = 3 * time.Minute
+
 // until returns the entry once it is as wanted. Real nodes run on the real clock.
 func (r *rig) until(i int, wanted func(outbox.Entry) bool) outbox.Entry {
 	r.t.Helper()
-	for limit := time.Now().Add(90 * time.Second); ; <-time.After(2 * time.Millisecond) {
+	for limit := time.Now().Add(patience); ; <-time.After(2 * time.Millisecond) {
 		e, err := r.Get(keyOf(i))
 		expect.OK(r.t, err)
 		if wanted(e) {
@@ -116,6 +121,17 @@ func (r *rig) until(i int, wanted func(outbox.Entry) bool) outbox.Entry {
 func (r *rig) reaches(i int, state outbox.State) outbox.Entry {
 	r.t.Helper()
 	return r.until(i, func(e outbox.Entry) bool { return e.State == state })
+}
+
+// untilCancellationIsPooled waits until the next block would cancel the entry. A send
+// is counted before it leaves, so the entry alone does not show that a node has it.
+func (r *rig) untilCancellationIsPooled(i int) {
+	r.t.Helper()
+	r.until(i, func(e outbox.Entry) bool {
+		return slices.ContainsFunc(r.nodes.Pending(), func(tx *types.Transaction) bool {
+			return *tx.To() == e.From && tx.Nonce() == e.Transactions[0].Nonce()
+		})
+	})
 }
 
 func (r *rig) bodies() int {

@@ -82,6 +82,7 @@ func TestEditsOfAStoppedFileTakeEffectAtTheNextOpen(t *testing.T) {
 	r.restart(usual())
 	r.until(0, func(e outbox.Entry) bool { return len(e.Transactions) == 2 && e.State == outbox.Pending })
 	r.until(1, func(e outbox.Entry) bool { return e.Sends == 2 && e.State == outbox.Pending })
+	r.untilCancellationIsPooled(1)
 	r.nodes.MineEvery(20 * time.Millisecond)
 	r.reaches(1, outbox.Replaced)
 	expectPaidOnce(t, r.nodes, 0)

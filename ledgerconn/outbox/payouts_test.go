@@ -224,7 +224,7 @@ func TestAnOperatorCanPauseResumeAndSpeedUp(t *testing.T) {
 	}
 	r.nodes.MineEvery(50 * time.Millisecond)
 	r.expectAllPaid(2)
-	expect.Says(t, r.Status()[0].Problem, "paused")
+	r.until(2, func(outbox.Entry) bool { return strings.Contains(fmt.Sprint(r.Status()[0].Problem), "paused") })
 	r.reaches(2, outbox.Queued)
 	expect.OK(t, r.Resume("dev"))
 	r.expectAllPaid(3)
@@ -251,6 +251,7 @@ func TestADeadlineCancelsAnEntryThatIsPending(t *testing.T) {
 	r.until(0, func(e outbox.Entry) bool {
 		return e.Sends == 2 && e.State == outbox.Pending && strings.HasSuffix(e.Reason, "before it was mined") && r.bodies() == 2
 	})
+	r.untilCancellationIsPooled(0)
 	r.nodes.MineEvery(20 * time.Millisecond)
 	e := r.reaches(0, outbox.Expired)
 	expect.Equal(t, "it has a fee, and no receipt", e.Fee.Sign() > 0 && e.Receipt == nil, true)

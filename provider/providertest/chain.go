@@ -203,6 +203,17 @@ func (c *Chain) Reorg(depth uint64) error {
 	return nil
 }
 
+// Pending returns the transactions in the endpoints' pools. One that several pools hold is repeated.
+// Wait for a transaction here before you mine it: [Endpoint.Writes] lists it before the node has seen it.
+func (c *Chain) Pending() (txs []*types.Transaction) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, n := range c.nodes {
+		txs = append(txs, n.pooled()...)
+	}
+	return txs
+}
+
 // DropPending empties every pool, as if the network had forgotten what is not yet mined.
 func (c *Chain) DropPending() {
 	c.mu.Lock()
