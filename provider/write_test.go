@@ -101,6 +101,22 @@ func TestLookup(t *testing.T) {
 	})
 }
 
+func TestALookupOfADistantEndpointUsesItsWholeWindow(t *testing.T) {
+	inBubble(t, 1, func(t *testing.T, w world) {
+		c, tx := w.dial(), payment(0)
+		w.all(sendRaw, fakenode.Cut)
+		shownAt := time.Now().Add(1700 * time.Millisecond)
+		w.all("eth_getTransactionByHash", fakenode.After(60*time.Millisecond, func(w http.ResponseWriter, r *fakenode.Request) {
+			result := []byte("null")
+			if time.Now().After(shownAt) {
+				result, _ = tx.MarshalJSON()
+			}
+			fakenode.Result(string(result))(w, r)
+		}))
+		expect.OK(t, c.SendTransaction(t.Context(), tx))
+	})
+}
+
 func TestSynchronousSend(t *testing.T) {
 	chain := providertest.New(t, 1)
 	c := dial(t, chain.URLs())

@@ -97,6 +97,7 @@ func (f *Finder) find(ctx context.Context, id string, recipient *node.Node, afte
 		return best
 	}
 	nodes, cheapestTier := f.whomToAsk(recipient)
+	const firstPause = LookupWindow / 32
 	quarter := time.Until(deadline) / 4
 	for _, n := range nodes {
 		polling.Go(func() {
@@ -106,12 +107,15 @@ func (f *Finder) find(ctx context.Context, id string, recipient *node.Node, afte
 				}
 			}
 			urgent := afterSend && n == recipient
-			for pause := LookupWindow / 32; ; pause *= 2 {
+			for pause := firstPause; ; pause *= 2 {
+				askedAt := time.Now()
 				if learn(f.ask(ctx, id, n, urgent)) == found {
 					cancel()
 				}
 				urgent = false
-				if time.Until(deadline) < pause || !background.Sleep(ctx, pause) {
+				// The last question leaves as late as it can and still be answered.
+				spare := time.Until(deadline) - 2*time.Since(askedAt) - firstPause
+				if spare <= 0 || !background.Sleep(ctx, min(pause, spare)) {
 					return
 				}
 			}
