@@ -112,7 +112,7 @@ func (c *Chain) start(endpoints int) (err error) {
 			return err
 		}
 		c.nodes = append(c.nodes, n)
-		e, err := Serve(n.rpc)
+		e, err := serve(n, n.rpc)
 		if err != nil {
 			return err
 		}

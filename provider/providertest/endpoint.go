@@ -55,6 +55,10 @@ type state struct {
 // Serve puts any JSON-RPC handler behind an Endpoint. [Start] does so for its nodes.
 func Serve(backend http.Handler) (*Endpoint, error) {
 	node, _ := backend.(*rpc.Server)
+	return serve(backend, node)
+}
+
+func serve(backend http.Handler, node *rpc.Server) (*Endpoint, error) {
 	port, err := freeport.Reserve()
 	if err != nil {
 		return nil, err

@@ -4,7 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"net/http"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/ethereum/go-ethereum/core"
 	"github.com/ethereum/go-ethereum/core/txpool"
@@ -23,6 +26,16 @@ type gethNode struct {
 	stack *node.Node
 	eth   *eth.Ethereum
 	rpc   *rpc.Server
+	// following is held while it takes in blocks. Geth shows a block before it has updated its pool.
+	following sync.RWMutex
+}
+
+// ServeHTTP answers once the node has taken in the blocks that it was given.
+func (n *gethNode) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	n.following.RLock()
+	server := n.rpc
+	n.following.RUnlock() // a synchronous send waits for the next block
+	server.ServeHTTP(w, r)
 }
 
 func startNode(genesis *core.Genesis) (*gethNode, error) {
@@ -35,6 +48,7 @@ func startNode(genesis *core.Genesis) (*gethNode, error) {
 	cfg.Genesis, cfg.NetworkId, cfg.SyncMode = genesis, genesis.Config.ChainID.Uint64(), ethconfig.FullSync
 	cfg.TrieCleanCache, cfg.TrieDirtyCache, cfg.SnapshotCache = 4, 16, 4
 	cfg.Miner.GasCeil, cfg.Miner.GasPrice = genesis.GasLimit, big.NewInt(1)
+	cfg.Miner.Recommit = time.Hour // a block that takes longer to fill is sealed without the rest
 	cfg.LogNoHistory = true
 	// Without this, geth answers success to a send that its pool refused for now.
 	cfg.TxPool.NoLocals = true
@@ -79,6 +93,8 @@ func (n *gethNode) pooled() (txs []*types.Transaction) {
 
 // follow brings the node to the leader's head, through a reorg if need be.
 func (n *gethNode) follow(leader *gethNode) error {
+	n.following.Lock()
+	defer n.following.Unlock()
 	ours, theirs := n.eth.BlockChain(), leader.eth.BlockChain()
 	head := theirs.GetBlockByHash(theirs.CurrentBlock().Hash())
 	var missing types.Blocks
