@@ -131,7 +131,7 @@ func (o sent) accepted(s *state, v *Variant, now time.Time) {
 	if v.Empty && d.gaveUpOnFee && !slices.ContainsFunc(p.Variants, func(o Variant) bool { return !o.Empty && o.Tx.GasFeeCapCmp(v.Tx) >= 0 }) {
 		p.Requeue = true // fees had risen past its offer, which is no fault of its own
 	}
-	d.taker, d.sentHead = o.Endpoint, s.head
+	d.taker, d.sentHead = o.Endpoint, 0
 	s.scheduleLookup(p, now)
 	s.forgetRefusal(p)
 }

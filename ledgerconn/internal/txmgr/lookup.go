@@ -160,10 +160,10 @@ func (o lookedUp) apply(s *state, now time.Time) {
 
 // blocksWaited counts the blocks since the payment was accepted in which the account has not moved.
 func (s *state) blocksWaited(p *Payment) uint64 {
-	since := max(p.delivery.sentHead, s.countHead)
-	if since == 0 {
+	if p.delivery.sentHead == 0 {
 		return 0
 	}
+	since := max(p.delivery.sentHead, s.countHead)
 	return s.head - min(s.head, since)
 }
 

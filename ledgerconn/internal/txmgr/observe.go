@@ -25,7 +25,7 @@ func (o loaded) apply(s *state, now time.Time) {
 	s.payments = slices.DeleteFunc(s.payments, (*Payment).isEntry)
 	for _, saved := range o.entries {
 		p := new(saved)
-		p.delivery = delivery{inPool: p.State == Pending, firstSentAt: p.SentAt, sentHead: s.head, lookAt: now}
+		p.delivery = delivery{inPool: p.State == Pending, firstSentAt: p.SentAt, lookAt: now}
 		if p.included() {
 			p.tracking.usedSince = now
 		}
@@ -48,7 +48,7 @@ const (
 
 func (o counted) apply(s *state, now time.Time) {
 	if o.head > 0 {
-		s.head = o.head
+		s.setHead(o.head)
 	}
 	count := max(o.count, s.Floor)
 	if count > s.count && s.counted {
@@ -70,6 +70,17 @@ func (o counted) apply(s *state, now time.Time) {
 	s.counted = true
 	s.accountForNonces()
 	s.forget(now)
+}
+
+// setHead also starts the count of blocks for the payments that have been accepted since the last reading.
+// The head at a send will not do, as an idle account has not read it for long.
+func (s *state) setHead(head uint64) {
+	s.head = head
+	for _, p := range s.from(s.count) {
+		if p.delivery.sentHead == 0 {
+			p.delivery.sentHead = head
+		}
+	}
 }
 
 // hastenRefused ends the pauses of the payments that may have been refused only for those that have now been mined.

@@ -142,7 +142,7 @@ type delivery struct {
 	firstSentAt time.Time // or loaded
 	tried       []string  // the endpoints that it was sent to, the latest last
 	taker       string    // the last endpoint that accepted it
-	sentHead    uint64    // the head at that time
+	sentHead    uint64    // the first head that was read after that; 0 until then
 	trouble     string    // what last went wrong
 
 	crowdedOut    bool // its last send was refused for the transactions ahead of it

@@ -234,6 +234,23 @@ func TestAnEndpointThatSwallowsSendsIsDemoted(t *testing.T) {
 	expect.Equal(t, "the endpoints demoted", fmt.Sprint(s.process.demoted), "[a]")
 }
 
+func TestBlocksCountAsWaitedOnlyAfterASend(t *testing.T) {
+	s := newScenario(t)
+	s.add(works)
+	s.pass(100)
+	for range 100 { // while the account is idle
+		s.mine()
+	}
+	s.minTip = 1e18
+	s.add(works)
+	_, err := s.queue.Advance(t.Context()) // with no Sync before it, as an idle account makes none
+	expect.OK(t, err)
+	s.pass(2)
+	expect.Equal(t, "stalled after 2 blocks", s.queue.Stalled(), false)
+	s.pass(10) // a resend to the other endpoint starts the count again
+	expect.Equal(t, "stalled after 12 blocks", s.queue.Stalled(), true)
+}
+
 // Monad shows no pending transaction, and refuses a resend of bytes that it holds.
 func TestAPaymentThatAPoolHidesIsNotCancelled(t *testing.T) {
 	s := newScenario(t)
