@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"net/http"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -69,8 +70,11 @@ func TestAPoolPassesOverAccountsThatMakeNoProgress(t *testing.T) {
 		return nil, errors.New("the key is disabled")
 	}}
 	r := newRig(t, withPool(pauper, testAccount(0), broken, testAccount(1)))
-	r.nodes.MineEvery(50 * time.Millisecond)
 	r.submitAll(40, fromPool)
+	for i := range 40 { // with no blocks, a slow send cannot make a sound account look stalled
+		r.reaches(i, outbox.Pending)
+	}
+	r.nodes.MineEvery(50 * time.Millisecond)
 	r.expectAllPaid(40)
 	paidBy := map[common.Address]int{}
 	for i := range 40 {
@@ -157,17 +161,55 @@ func TestTheWindowFitsThePool(t *testing.T) {
 	}
 }
 
+// deployToken gives all tokens to the payer.
+func (r *rig) deployToken() ledgerconn.Contract {
+	chain, _ := r.conn.Chain("dev")
+	token, err := chain.Contracts.Register("Token", []byte(testtoken.Artifact))
+	expect.OK(r.t, err)
+	deployment, err := token.Deploy(r.t.Context(), testAccount(0))
+	expect.OK(r.t, err)
+	deployed, err := deployment.Wait(r.t.Context())
+	expect.OK(r.t, err)
+	return token.At(deployed.ContractAddress)
+}
+
+func TestAPoolRejectsNothingThatABusyAccountHasYetToTry(t *testing.T) {
+	// The first gives the entry no reason at the busy account, and the second gives it one.
+	for _, hangs := range []bool{true, false} {
+		t.Run(fmt.Sprint("its send hangs: ", hangs), func(t *testing.T) {
+			r := newRig(t, withPool(testAccount(1), testAccount(0), testAccount(2)))
+			r.nodes.MineEvery(50 * time.Millisecond)
+			transfer, err := outbox.Call(r.deployToken(), "transfer", recipient(0), 1)
+			expect.OK(t, err)
+			transfer.Pool = "payers"
+
+			busy, free := context.WithCancel(t.Context())
+			if hangs {
+				r.submit(2, payment(2)) // so that the payer's account is reading new blocks
+				r.reaches(2, outbox.Mined)
+				r.setAll(providertest.RefuseSends(func(*types.Transaction) string {
+					<-busy.Done()
+					return ""
+				}))
+			} else {
+				r.setAll(onSends(http.StatusBadGateway, ""))
+			}
+			r.submit(1, payment(1))
+			r.reaches(1, outbox.InDoubt)
+			r.submit(0, transfer)
+			time.Sleep(7 * time.Second) // in which the other two would judge it
+			r.setAll()
+			free()
+			e := r.until(0, func(e outbox.Entry) bool { return e.State.Ended() })
+			expect.Equal(t, "how it ended", fmt.Sprint(e.State, e.Reason), "mined")
+		})
+	}
+}
+
 func TestAPoolFindsTheAccountThatHoldsTheToken(t *testing.T) {
 	r := newRig(t, withPool(testAccount(0), testAccount(1)))
 	r.nodes.MineEvery(50 * time.Millisecond)
-	chain, _ := r.conn.Chain("dev")
-	token, err := chain.Contracts.Register("Token", []byte(testtoken.Artifact))
-	expect.OK(t, err)
-	deployment, err := token.Deploy(t.Context(), testAccount(0))
-	expect.OK(t, err)
-	deployed, err := deployment.Wait(t.Context())
-	expect.OK(t, err)
-	token = token.At(deployed.ContractAddress)
+	token := r.deployToken()
 
 	hopeless, err := outbox.Call(token, "transfer", recipient(99), new(big.Int).Lsh(common.Big1, 101))
 	expect.OK(t, err)
@@ -245,7 +287,7 @@ func TestAPauseOfTheChainHoldsForAKeyThatIsAddedLater(t *testing.T) {
 func TestADeadlineCancelsAnEntryThatIsPending(t *testing.T) {
 	r := newRig(t, usual())
 	late := payment(0)
-	late.Deadline = time.Now().Add(5 * time.Second)
+	late.Deadline = time.Now().Add(10 * time.Second) // long after its first send
 	r.submit(0, late)
 	r.reaches(0, outbox.Pending)
 	r.until(0, func(e outbox.Entry) bool {
@@ -261,7 +303,7 @@ func TestTheFeedTellsOfAReorgAndResumesAfterARestart(t *testing.T) {
 	r := newRig(t, usual())
 	var cursor uint64
 	readUntil := func(last func(outbox.Change) bool) (steps []string) {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
 		for c, err := range r.Feed(ctx, cursor) {
 			expect.OK(t, err)

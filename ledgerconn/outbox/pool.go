@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -23,35 +24,43 @@ type pools struct {
 	turns     map[string]int // the choices made for each pool
 	stalled   map[common.Address]bool
 	stalledAt map[common.Address]time.Time // when each was last seen to be
-	// visits holds, for each entry that was the first of a stalled account, when it was last with each account.
-	visits lru.BasicLRU[string, map[common.Address]time.Time]
+	// visits holds, for each entry that was the first of a stalled account, its last visit to each account.
+	visits lru.BasicLRU[string, map[common.Address]visit]
+}
+
+// visit is a time at which an entry could not be sent by an account.
+type visit struct {
+	at time.Time
+	// tried is false if it only waited for the account's earlier transactions.
+	tried bool
 }
 
 // maxVisitors bounds the entries whose moves are remembered.
 const maxVisitors = 4096
 
 func newPools() *pools {
-	return &pools{turns: map[string]int{}, stalledAt: map[common.Address]time.Time{}, visits: lru.NewBasicLRU[string, map[common.Address]time.Time](maxVisitors)}
+	return &pools{turns: map[string]int{}, stalledAt: map[common.Address]time.Time{}, visits: lru.NewBasicLRU[string, map[common.Address]visit](maxVisitors)}
 }
 
-// visit records that an entry is with an account.
-func (p *pools) visit(key string, account common.Address) {
+func (p *pools) recordVisit(key string, account common.Address, tried bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	visits, known := p.visits.Get(key)
 	if !known {
-		visits = map[common.Address]time.Time{}
+		visits = map[common.Address]visit{}
 		p.visits.Add(key, visits)
 	}
-	visits[account] = time.Now()
+	visits[account] = visit{at: time.Now(), tried: tried}
 }
 
-// unvisited returns the members that an entry has not been with for some time.
-func (p *pools) unvisited(key string, members []common.Address, memory time.Duration) []common.Address {
+// recentVisits returns an entry's visits that are newer than memory.
+func (p *pools) recentVisits(key string, memory time.Duration) map[common.Address]visit {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	visits, _ := p.visits.Get(key)
-	return slices.DeleteFunc(slices.Clone(members), func(member common.Address) bool { return time.Since(visits[member]) < memory })
+	recent := maps.Clone(visits)
+	maps.DeleteFunc(recent, func(_ common.Address, v visit) bool { return time.Since(v.at) >= memory })
+	return recent
 }
 
 func (p *pools) setStalled(stalled map[common.Address]bool) {
@@ -121,18 +130,22 @@ func (s *sender) chooseAnother(p txmgr.Payment) (common.Address, bool) {
 	if !s.sendsForAll(members) { // another replica would not know whether the entry must be checked against a restore
 		return common.Address{}, false
 	}
-	if p.Reason == "" && len(members) > 0 {
-		to, rank := pools.choose(p.Pool, members)
-		return to, rank != stalledNow
+	// An entry with a reason may itself be what stalls each account. It visits each once, and then rests, so that it can be judged.
+	failedHere := s.queue.Tried(p)
+	if p.Reason != "" {
+		pools.recordVisit(p.Key, s.id.From, failedHere)
 	}
-	// An entry with a reason may itself be what stalls each account. It tries each once, and then rests, so that it can be judged.
-	untried := s.untried(p)
-	if len(untried) == 0 {
+	visits := s.recentVisits(p)
+	candidates := slices.DeleteFunc(slices.Clone(members), func(member common.Address) bool {
+		last, visited := visits[member]
+		// It is better to wait at an account that has yet to try it than at one where it fails.
+		return last.tried || visited && !failedHere
+	})
+	if len(candidates) == 0 {
 		return common.Address{}, false
 	}
-	to, _ := pools.choose(p.Pool, untried)
-	pools.visit(p.Key, to)
-	return to, true
+	to, rank := pools.choose(p.Pool, candidates)
+	return to, p.Reason != "" || rank != stalledNow
 }
 
 func (s *sender) sendsForAll(members []common.Address) bool {
@@ -148,16 +161,19 @@ func (s *sender) sendsForAll(members []common.Address) bool {
 	return !slices.ContainsFunc(members, elsewhere)
 }
 
-// untried returns the other accounts of its pool that an entry has yet to try.
-func (s *sender) untried(p txmgr.Payment) []common.Address {
+func (s *sender) recentVisits(p txmgr.Payment) map[common.Address]visit {
 	members := s.box.cfg.Pools[p.Pool]
 	// Time to go round the pool, and then well over what the last account needs to judge the entry.
 	memory := time.Duration(len(members))*time.Second + max(time.Minute, 20*s.chain.provider.Status().BlockTime)
-	s.chain.pools.visit(p.Key, s.id.From)
-	return s.chain.pools.unvisited(p.Key, members, memory)
+	return s.chain.pools.recentVisits(p.Key, memory)
 }
 
-func (s *sender) triedByAll(p txmgr.Payment) bool { return len(s.untried(p)) == 0 }
+// triedByAll is asked about an entry that has just failed at this account.
+func (s *sender) triedByAll(p txmgr.Payment) bool {
+	s.chain.pools.recordVisit(p.Key, s.id.From, true)
+	visits := s.recentVisits(p)
+	return !slices.ContainsFunc(s.box.cfg.Pools[p.Pool], func(member common.Address) bool { return !visits[member].tried })
+}
 
 // siblings returns the queues of the other accounts in a pool.
 func (s *sender) siblings(ctx context.Context, pool string) ([]*txmgr.Queue, error) {
