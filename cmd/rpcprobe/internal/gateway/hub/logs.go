@@ -111,7 +111,11 @@ func (r chainReader) withForgottenLogs(removed []direct.Block) []direct.Block {
 	defer cancel()
 	removed, _ = background.Map(ctx, removed, func(ctx context.Context, b direct.Block) (direct.Block, error) {
 		if r.hub.anyLogFeed(func(f *feed) bool { return f.logs.find(b.Hash) < 0 }) {
-			b.Logs, _ = r.client.FilterLogs(ctx, ethereum.FilterQuery{BlockHash: &b.Hash, Addresses: q.Addresses})
+			var err error
+			b.Logs, err = r.client.FilterLogs(ctx, ethereum.FilterQuery{BlockHash: &b.Hash, Addresses: q.Addresses})
+			if err != nil && r.ctx.Err() == nil {
+				r.hub.log.Warn().Err(err).Uint64("block", b.Number).Msg("a reorg took back a block whose logs cannot be read, so a new filter is not told of them")
+			}
 		}
 		return b, nil
 	})
