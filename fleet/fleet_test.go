@@ -29,7 +29,7 @@ import (
 	"github.com/rpcrotor/rpcrotor/rotation"
 )
 
-const limit, method = 200, "eth_getBalance"
+const limit, callers, method = 200, 4, "eth_getBalance"
 
 // startServer runs a server of the test's own, as the test kills it.
 func startServer(t *testing.T) (address string, kill func()) {
@@ -104,11 +104,11 @@ func grants(t *testing.T, server *redis.Client) (rates []float64) {
 
 // replica calls as fast as it may until its standard input closes, and fails if any call does.
 func replica(t *testing.T) {
-	client := join(t, os.Getenv("SERVER"), provider.Endpoint{URL: os.Getenv("URL"), RateLimit: limit})
+	client := join(t, os.Getenv("FLEET_TEST_SERVER"), provider.Endpoint{URL: os.Getenv("FLEET_TEST_URL"), RateLimit: limit})
 	ctx, stop := context.WithCancel(t.Context())
-	var callers sync.WaitGroup
-	for range 4 {
-		callers.Go(func() {
+	var calling sync.WaitGroup
+	for range callers {
+		calling.Go(func() {
 			for ctx.Err() == nil {
 				expect.Equal(t, "error", client.CallContext(t.Context(), nil, method, "0x01"), nil)
 			}
@@ -117,11 +117,11 @@ func replica(t *testing.T) {
 	fmt.Println("ready")
 	_, _ = fmt.Scanln()
 	stop()
-	callers.Wait()
+	calling.Wait()
 }
 
 func TestEightProcessesShareALimitAndOutliveTheServer(t *testing.T) {
-	if os.Getenv("SERVER") != "" {
+	if os.Getenv("FLEET_TEST_SERVER") != "" {
 		replica(t)
 		return
 	}
@@ -129,7 +129,7 @@ func TestEightProcessesShareALimitAndOutliveTheServer(t *testing.T) {
 	vendor := endpoint(t, fakenode.New())
 	for range 8 {
 		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), "SERVER="+address, "URL="+vendor.URL+"/SECRETKEY")
+		cmd.Env = append(os.Environ(), "FLEET_TEST_SERVER="+address, "FLEET_TEST_URL="+vendor.URL+"/SECRETKEY")
 		in, _ := cmd.StdinPipe()
 		out, _ := cmd.StdoutPipe()
 		expect.OK(t, cmd.Start())
@@ -142,9 +142,12 @@ func TestEightProcessesShareALimitAndOutliveTheServer(t *testing.T) {
 	}
 	rate := func() float64 {
 		<-time.After(time.Second)
-		before, start := vendor.Calls(), time.Now()
+		start := time.Now()
+		before := vendor.Calls()
 		<-time.After(5 * time.Second)
-		return float64(vendor.Calls()-before) / time.Since(start).Seconds()
+		const underWay = 8 * callers // these may have been let through before the start
+		calls := vendor.Calls() - before - underWay
+		return float64(calls) / time.Since(start).Seconds()
 	}
 	server := connect(t, address)
 	eventually(t, "eight members are granted the whole limit between them", func() bool {

@@ -9,9 +9,21 @@ const abi = ["function store(uint256)", "function value() view returns (uint256)
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const seen = [];
 
+// Neither library says when its filter is in place, so its requests are watched.
+const filter = Promise.withResolvers();
+async function noting(method, reply) {
+  const result = await reply;
+  if (method === "eth_newFilter") filter.resolve();
+  return result;
+}
+
 const libraries = {
   viem() {
-    const client = createWalletClient({ account: privateKeyToAccount(KEY), transport: http(GATEWAY), pollingInterval: 100 }).extend(publicActions);
+    const transport = (settings) => {
+      const plain = http(GATEWAY)(settings);
+      return { ...plain, request: (call, options) => noting(call.method, plain.request(call, options)) };
+    };
+    const client = createWalletClient({ account: privateKeyToAccount(KEY), transport, pollingInterval: 100 }).extend(publicActions);
     const vault = { address: VAULT, abi: parseAbi(abi) };
     client.watchContractEvent({ ...vault, eventName: "Stored", onLogs: (logs) => seen.push(...logs.map((log) => log.args.value)) });
     return {
@@ -22,6 +34,8 @@ const libraries = {
   async ethers() {
     // Its own cache would give a send the nonce of the one before.
     const provider = new JsonRpcProvider(GATEWAY, undefined, { pollingInterval: 100, cacheTimeout: -1 });
+    const send = provider.send.bind(provider);
+    provider.send = (method, params) => noting(method, send(method, params));
     const vault = new Contract(VAULT, abi, new Wallet(KEY, provider));
     await vault.on("Stored", (_, value) => seen.push(value));
     return { store: async (value) => (await vault.store(value)).wait(), read: () => vault.value() };
@@ -29,7 +43,7 @@ const libraries = {
 };
 
 const agent = await libraries[process.argv[2]]();
-await pause(1500); // neither says when its filter is in place
+await filter.promise;
 for (let value = 1n; value <= BigInt(COUNT); value++) await agent.store(value);
 for (let i = 0; i < 200 && seen.length < COUNT; i++) await pause(100);
 console.log(`events ${seen.join(" ")}; value ${await agent.read()}`);

@@ -35,7 +35,7 @@ var devNodes = map[string][]string{
 // startDevNode returns the address of a node that mines each transaction at once, and an account that it has funded.
 func startDevNode(t *testing.T, name string) (string, providertest.Account) {
 	if _, err := os.Stat("node_modules"); err != nil {
-		t.Skip("run npm install in this folder first")
+		t.Skip("run npm ci in this folder first")
 	}
 	cmd := exec.CommandContext(t.Context(), "node_modules/.bin/"+name, devNodes[name]...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // which Anvil's launcher passes on

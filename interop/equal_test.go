@@ -18,9 +18,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ethereum/go-ethereum"
 	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
 	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/crypto"
+	"github.com/ethereum/go-ethereum/ethclient"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
 	"github.com/rpcrotor/rpcrotor/internal/testcontract/vaultv1"
@@ -50,13 +53,30 @@ func TestClientsCannotTellTheGatewayFromANode(t *testing.T) {
 	} {
 		t.Run(library, func(t *testing.T) {
 			if _, err := os.Stat("node_modules"); err != nil {
-				t.Skip("run npm install in this folder first")
+				t.Skip("run npm ci in this folder first")
 			}
-			if library == "web3.py" && exec.Command(command[0], "-c", "import web3").Run() != nil {
+			if library == "web3.py" && os.Getenv("WEB3_PYTHON") == "" && exec.Command(command[0], "-c", "import web3").Run() != nil {
 				t.Skip("set WEB3_PYTHON to a Python that has web3.py")
 			}
 			compareWithANode(t, command)
 		})
+	}
+}
+
+// reorg takes back the last block, and waits until the first node has said that its log is removed.
+// Geth could otherwise notify the logs of the next block first.
+func reorg(ctx context.Context, t *testing.T, nodes *providertest.Chain) {
+	node, err := ethclient.DialContext(ctx, nodes.Endpoints[0].WS)
+	expect.OK(t, err)
+	defer node.Close()
+	removed := make(chan types.Log, 1)
+	_, err = node.SubscribeFilterLogs(ctx, ethereum.FilterQuery{}, removed)
+	expect.OK(t, err)
+	expect.OK(t, nodes.Reorg(1))
+	select {
+	case <-removed:
+	case <-ctx.Done():
+		t.Fatal("the node did not say that the log was removed")
 	}
 }
 
@@ -117,7 +137,7 @@ func compareWithANode(t *testing.T, command []string) {
 	ask("")
 	store(1)
 	store(2)
-	expect.OK(t, nodes.Reorg(1))
+	reorg(ctx, t, nodes)
 	nodes.Mine()
 	store(3)
 	configure(6)

@@ -2,12 +2,19 @@ package interop
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
+	"io"
 	"math/big"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -30,26 +37,43 @@ func rpcprobe(t *testing.T, args ...string) *exec.Cmd {
 }
 
 // failInTurn keeps the first endpoint failing in one way after another, and the second now and then.
-func failInTurn(t *testing.T, nodes *providertest.Chain) {
+// It returns a URL for the gateway, through which no send is under way while a fault changes.
+// A send that is cut before a node has read it is lost, and the gateway would rightly call it unknown.
+func failInTurn(t *testing.T, nodes *providertest.Chain, gateway string) string {
+	var changing sync.RWMutex
 	lossy, done := providertest.LoseWriteReplies(), make(chan struct{})
 	t.Cleanup(func() { <-done })
 	go func() {
 		defer close(done)
-		for i := 0; ; i++ {
+		for i := 0; t.Context().Err() == nil; i++ {
+			changing.Lock()
 			nodes.Endpoints[0].Set([]providertest.Fault{lossy, lossy, lossy, providertest.Down(), providertest.Lag(), lossy, providertest.Slow(time.Second)}[i%7])
 			nodes.Endpoints[1].Set([]providertest.Fault{lossy, providertest.Down(), lossy}[i%3])
-			select {
-			case <-time.After(700 * time.Millisecond):
-			case <-t.Context().Done():
-				return
-			}
+			time.Sleep(200 * time.Millisecond) // for the gateway to see its connections close
+			changing.Unlock()
+			time.Sleep(500 * time.Millisecond)
 		}
 	}()
+
+	target, err := url.Parse(gateway)
+	expect.OK(t, err)
+	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL, r.Out.Host = target, target.Host }}
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if bytes.Contains(body, []byte("eth_sendRawTransaction")) {
+			changing.RLock()
+			defer changing.RUnlock()
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	t.Cleanup(front.Close)
+	return front.URL
 }
 
 func TestClientsInOtherLanguagesThroughTheGateway(t *testing.T) {
 	if _, err := os.Stat("node_modules"); err != nil {
-		t.Skip("run npm install in this folder first")
+		t.Skip("run npm ci in this folder first")
 	}
 	const count, want = 8, "events 1 2 3 4 5 6 7 8; value 8"
 	for _, library := range []string{"viem", "ethers", "cast"} {
@@ -75,7 +99,7 @@ func TestClientsInOtherLanguagesThroughTheGateway(t *testing.T) {
 				return strings.TrimSpace(string(said))
 			}
 
-			failInTurn(t, nodes)
+			gateway = failInTurn(t, nodes, gateway)
 			got := "events"
 			if library != "cast" {
 				got = run("node", "agent.js", library)

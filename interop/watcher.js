@@ -36,9 +36,11 @@ const libraries = {
     const wallet = new Wallet(KEY, provider);
     const vault = new Contract(VAULT, abi, wallet);
     await vault.on("Stored", (_, value, { log }) => events.push([Number(value), log.blockNumber, log.removed]));
-    await provider.on("block", (number) => (head = number));
+    await provider.on("block", (number) => (head = Math.max(head, number)));
     const logs = (toBlock) => provider.getLogs({ address: VAULT, fromBlock: 1, toBlock });
     return {
+      // It polls its filter only at a new block, and misses a block that comes during a poll.
+      poll: () => overSocket || provider.emit("block", head),
       value: () => vault.value(),
       block: () => provider.getBlock(head, true),
       logs: () => logs(head),
@@ -56,7 +58,10 @@ print("ready");
 for await (const line of createInterface(process.stdin)) {
   const [command, value] = line.split(" ");
   if (command === "until") {
-    while (!events.some(([v, block]) => v === Number(value) && block <= head)) await sleep(20);
+    while (!events.some(([v, block]) => v === Number(value) && block <= head)) {
+      await library.poll?.();
+      await sleep(100);
+    }
     print("seen");
   } else if (command === "report") {
     print({ events, value: await library.value(), block: await library.block(), logs: await library.logs(), future: await library.future() });

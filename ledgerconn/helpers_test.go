@@ -60,10 +60,13 @@ func chainOf(t testing.TB, conn *ledgerconn.Conn, name string) *ledgerconn.Chain
 
 // onRealNodes opens a chain that polls quickly.
 func onRealNodes(t *testing.T, endpoints int) (*providertest.Chain, *ledgerconn.Chain, ledgerconn.Account) {
+	return onRealNodesWith(t, endpoints, ledgerconn.ChainConfig{})
+}
+
+func onRealNodesWith(t *testing.T, endpoints int, cfg ledgerconn.ChainConfig) (*providertest.Chain, *ledgerconn.Chain, ledgerconn.Account) {
 	nodes := providertest.New(t, endpoints)
-	conn := openAll(t, ledgerconn.Config{Chains: map[string]ledgerconn.ChainConfig{"dev": {
-		URLs: []string{nodes.URLs()}, RetryTimeout: 20 * time.Millisecond, GapAfter: 500 * time.Millisecond,
-	}}})
+	cfg.URLs, cfg.RetryTimeout, cfg.RetryAttempts = []string{nodes.URLs()}, 20*time.Millisecond, 120
+	conn := openAll(t, ledgerconn.Config{Chains: map[string]ledgerconn.ChainConfig{"dev": cfg}})
 	return nodes, chainOf(t, conn, "dev"), accountOf(nodes.Accounts[0])
 }
 

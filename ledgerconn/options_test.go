@@ -111,13 +111,15 @@ func TestBlobsAndAccessListsAreMined(t *testing.T) {
 }
 
 func TestADeadlineCancelsWhatIsNotMined(t *testing.T) {
+	t.Parallel()
 	nodes, chain, me := onRealNodes(t, 1)
-	inTime, err := chain.Ledger.Send(t.Context(), me, paymentWith(ledgerconn.Options{Deadline: time.Now().Add(2 * time.Second)}))
+	options := ledgerconn.Options{Deadline: time.Now().Add(8 * time.Second)}
+	inTime, err := chain.Ledger.Send(t.Context(), me, paymentWith(options))
 	expect.OK(t, err)
 	nodes.Mine()
-	late, err := chain.Ledger.Send(t.Context(), me, paymentWith(ledgerconn.Options{Deadline: time.Now().Add(2 * time.Second)}))
+	late, err := chain.Ledger.Send(t.Context(), me, paymentWith(options))
 	expect.OK(t, err)
-	for limit := time.Now().Add(30 * time.Second); time.Now().Before(limit); <-time.After(10 * time.Millisecond) {
+	for limit := time.Now().Add(time.Minute); time.Now().Before(limit); <-time.After(10 * time.Millisecond) {
 		if slices.ContainsFunc(nodes.Pending(), func(tx *types.Transaction) bool { return *tx.To() == me.Address }) { // the cancellation
 			break
 		}

@@ -229,19 +229,14 @@ func TestASignerThatFailsInABatchLeavesNoHole(t *testing.T) {
 
 func TestSendsWaitForRoomOnceAPoolHasShownItsLimit(t *testing.T) {
 	nodes, chain, me := onRealNodes(t, 1)
+	startMining := sync.OnceFunc(func() { nodes.MineEvery(100 * time.Millisecond) })
 	nodes.Endpoints[0].Set(providertest.Slow(20*time.Millisecond), providertest.RefuseSends(func(tx *types.Transaction) string {
 		if count, _ := nodes.Truth.NonceAt(t.Context(), me.Address, nil); tx.Nonce() >= count+16 {
+			startMining()
 			return "txpool is full"
 		}
 		return ""
 	}))
-	go func() {
-		for nodes.Endpoints[0].Calls(sendRaw) < 16 && t.Context().Err() == nil {
-			<-time.After(10 * time.Millisecond)
-		}
-		<-time.After(300 * time.Millisecond)
-		nodes.MineEvery(100 * time.Millisecond)
-	}()
 	pending, _ := sendAtOnce(t.Context(), chain, me, 80)
 	expect.Between(t, "payments that were refused", expectPaidAsTold(t, nodes, pending), 0, 1)
 }

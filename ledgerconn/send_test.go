@@ -35,7 +35,7 @@ func underpriced(t testing.TB, by ledgerconn.Account, tx *types.Transaction) *ty
 
 func TestThousandTransfersThroughFailovers(t *testing.T) {
 	const transfers, senders = 1000, 64
-	nodes, chain, me := onRealNodes(t, 3)
+	nodes, chain, me := onRealNodesWith(t, 3, ledgerconn.ChainConfig{GapAfter: 500 * time.Millisecond})
 	ctx, a, b := t.Context(), nodes.Endpoints[0], nodes.Endpoints[1]
 	nodes.MineEvery(100 * time.Millisecond)
 	faults := map[int64]func(){
@@ -133,7 +133,8 @@ func TestThousandTransfersThroughFailovers(t *testing.T) {
 	for hash, n := range received {
 		expect.Between(t, "bodies of "+hash.Hex(), n, 1, asked[hash])
 	}
-	expect.Between(t, "bodies in all", bodies, transfers+1, transfers+2*senders+20)
+	// Each of five faults can make every sender send again.
+	expect.Between(t, "bodies in all", bodies, transfers+1, transfers+5*senders)
 	expect.Equal(t, "a gap was met", gaps.Load() > 0, true)
 	t.Logf("%d bodies, %d reports of a gap", bodies, gaps.Load())
 }

@@ -14,7 +14,8 @@ func TestFileComesThroughAPageAndAKill(t *testing.T) {
 	}
 	var out strings.Builder
 	expect.OK(t, run(t.Context(), &out))
-	for want, n := range map[string]int{"got " + metadata: 2, "not JSON": 2, "#2: ": 1} {
+	// The second time, a hedge may overtake the page.
+	for want, n := range map[string]int{"got " + metadata: 2, "#1: ": 2, "not JSON": 1, "#2: ": 1} {
 		expect.Between(t, out.String(), strings.Count(out.String(), want), n, n+1)
 	}
 }

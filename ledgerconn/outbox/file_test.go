@@ -131,8 +131,8 @@ func TestFilesThatCannotBeUsedAreRefusedUntouched(t *testing.T) {
 		expect.Equal(t, "untouched", bytes.Equal(before, after), true)
 	}
 	box := open(t, path, conn, usual())
+	refused(outbox.ErrLocked) // while it has no entry to save
 	fill(t, box, 0, 1, 1)
-	refused(outbox.ErrLocked)
 	expect.OK(t, box.Close(t.Context()))
 
 	other, err := ledgerconn.Open(t.Context(), ledgerconn.Config{Chains: map[string]ledgerconn.ChainConfig{"other": offlineChain}})

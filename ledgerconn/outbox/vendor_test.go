@@ -157,7 +157,8 @@ func TestDataForAnAddressWithoutCodeIsRefusedUnlessGasIsGiven(t *testing.T) {
 
 func TestAnEndpointThatSwallowsSendsIsLeft(t *testing.T) {
 	r := newRig(t, usual())
-	r.nodes.Endpoints[0].Set(providertest.Isolate())
+	faults := [][]providertest.Fault{{providertest.Isolate()}, nil}
+	r.nodes.Endpoints[0].Set(faults[0]...)
 	r.nodes.MineEvery(50 * time.Millisecond)
 	chain, _ := r.conn.Chain("dev")
 	i := 0
@@ -165,11 +166,20 @@ func TestAnEndpointThatSwallowsSendsIsLeft(t *testing.T) {
 		r.submit(i, payment(i))
 		r.reaches(i, outbox.Mined)
 	}
-	swallowed := len(r.nodes.Endpoints[0].Writes())
+	var firstTaker atomic.Int64 // counted from 1
+	for number, e := range r.nodes.Endpoints {
+		noting := providertest.RefuseSends(func(tx *types.Transaction) string {
+			if *tx.To() == recipient(i) {
+				firstTaker.CompareAndSwap(0, int64(number+1))
+			}
+			return ""
+		})
+		e.Set(append(faults[number], noting)...)
+	}
 	r.submit(i, payment(i))
 	r.reaches(i, outbox.Mined)
 	expect.Says(t, errors.New(chain.Provider.Status().Endpoints[0].WriteProblem), "reached no other endpoint")
-	expect.Equal(t, "sends at that endpoint after the next entry", len(r.nodes.Endpoints[0].Writes()), swallowed)
+	expect.Equal(t, "the endpoint that the next entry was sent to", firstTaker.Load(), 2)
 }
 
 func TestAFeeIsRaisedThroughARelay(t *testing.T) {

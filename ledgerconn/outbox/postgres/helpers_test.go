@@ -76,12 +76,15 @@ func (w *world) start(url string, accounts int) replica {
 	return r
 }
 
+// patience bounds a wait. An entry of a pool can rest for over a minute before it moves.
+const patience = 3 * time.Minute
+
 // until polls, as real servers run on the real clock.
 func (w *world) until(what string, holds func() bool) {
 	w.Helper()
-	for limit := time.Now().Add(90 * time.Second); !holds(); <-time.After(20 * time.Millisecond) {
+	for limit := time.Now().Add(patience); !holds(); <-time.After(20 * time.Millisecond) {
 		if time.Now().After(limit) {
-			w.Fatalf("after 90 s it is still not so that %s", what)
+			w.Fatalf("after %v it is still not so that %s", patience, what)
 		}
 	}
 }
@@ -132,7 +135,7 @@ func (w *world) balance(i int) int64 {
 
 func (w *world) expectPaidOnce(r replica, i int) {
 	w.Helper()
-	ctx, cancel := context.WithTimeout(w.Context(), 90*time.Second)
+	ctx, cancel := context.WithTimeout(w.Context(), patience)
 	defer cancel()
 	e, err := r.Wait(ctx, keyOf(i))
 	if err != nil || e.State != outbox.Mined {

@@ -115,7 +115,9 @@ func TestNothingIsSentWhileTheDatabaseIsDown(t *testing.T) {
 	w.until("the lease has run out", func() bool { return r.holders()[""] == 1 })
 	expect.Equal(t, "signatures and sends", fmt.Sprint(r.signatures.Load(), len(w.nodes.Endpoints[0].Writes())), "0 0")
 
-	time.AfterFunc(0, func() { expect.OK(t, w.server.Resume()) })
+	var resuming sync.WaitGroup
+	defer resuming.Wait()
+	resuming.Go(func() { expect.Equal(t, "the error of the restart", w.server.Resume(), nil) })
 	w.expectPaidOnce(r, 0)
 }
 
@@ -148,7 +150,10 @@ func TestAReplicaThatHasLostItsLeaseSignsNothing(t *testing.T) {
 	w := newWorld(t)
 	r := w.startSending(w.url, 1)
 	// Only a look at the count of saves shows this loss, so no renewal can tell the replica first.
-	expect.OK(t, pgtest.Exec(w.url, `UPDATE rpcrotor.accounts SET saves = 99, holder = 'other'`))
+	// The constraint keeps it from taking the account again before the test has looked.
+	expect.OK(t, pgtest.Exec(w.url, `
+		UPDATE rpcrotor.accounts SET saves = 99, holder = 'other';
+		ALTER TABLE rpcrotor.accounts ADD CHECK (holder IS NOT DISTINCT FROM 'other')`))
 	w.submit(r, 0, 0)
 	w.until("it has given the account up", func() bool { return r.holders()[""] == 1 })
 	expect.Equal(t, "signatures", r.signatures.Load(), 0)
@@ -189,20 +194,25 @@ func TestAnotherReplicaTakesOverFromOneWhoseSignerFails(t *testing.T) {
 
 func TestACommitWhoseReplyIsLost(t *testing.T) {
 	w := newWorld(t)
-	w.nodes.MineEvery(100 * time.Millisecond)
 	link := w.link()
 	r := w.startSending(link.url, 1)
+	// Blocks come only when an entry is pending, so that it passes through each state, and none becomes final.
+	mine := func(i int) {
+		w.reaches(r, i, pending)
+		w.nodes.Mine()
+		w.expectPaidOnce(r, i)
+	}
 
 	link.loseReplyTo.Store(new(`"state":"queued"`))
 	_, err := r.Submit(keyOf(0), w.payment(0, 0))
 	expect.Is(t, err, outbox.ErrUnavailable)
 	w.submit(r, 0, 0)
-	w.expectPaidOnce(r, 0)
+	mine(0)
 
 	for i, state := range []string{"in_doubt", "pending", "mined"} {
 		link.loseReplyTo.Store(new(fmt.Sprintf(`"state":%q`, state)))
 		w.submit(r, i+1, 0)
-		w.expectPaidOnce(r, i+1)
+		mine(i + 1)
 		expect.Equal(t, "the reply to saving it as "+state+" was lost", link.loseReplyTo.Load() == nil, true)
 	}
 	expect.Equal(t, "signatures", r.signatures.Load(), 4)

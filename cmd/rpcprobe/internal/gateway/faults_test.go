@@ -246,7 +246,7 @@ func TestPendingTransactionsOutlastTheirWebSocketEndpoint(t *testing.T) {
 		return false
 	}
 	expect.Equal(t, "before", flows(), true)
-	nodes.Endpoints[0].Close()
+	nodes.Endpoints[0].Set(providertest.Down())
 	time.Sleep(time.Second)
 	for len(hashes) > 0 {
 		<-hashes
