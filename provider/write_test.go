@@ -102,19 +102,21 @@ func TestLookup(t *testing.T) {
 }
 
 func TestALookupOfADistantEndpointUsesItsWholeWindow(t *testing.T) {
-	inBubble(t, 1, func(t *testing.T, w world) {
-		c, tx := w.dial(), payment(0)
-		w.all(sendRaw, fakenode.Cut)
-		shownAt := time.Now().Add(1700 * time.Millisecond)
-		w.all("eth_getTransactionByHash", fakenode.After(60*time.Millisecond, func(w http.ResponseWriter, r *fakenode.Request) {
-			result := []byte("null")
-			if time.Now().After(shownAt) {
-				result, _ = tx.MarshalJSON()
-			}
-			fakenode.Result(string(result))(w, r)
-		}))
-		expect.OK(t, c.SendTransaction(t.Context(), tx))
-	})
+	for roundTrip, shownAfter := range map[time.Duration]time.Duration{60 * time.Millisecond: 1700 * time.Millisecond, 700 * time.Millisecond: time.Second} {
+		inBubble(t, 1, func(t *testing.T, w world) {
+			c, tx := w.dial(), payment(0)
+			w.all(sendRaw, fakenode.Cut)
+			shownAt := time.Now().Add(shownAfter)
+			w.all("eth_getTransactionByHash", fakenode.After(roundTrip, func(w http.ResponseWriter, r *fakenode.Request) {
+				result := []byte("null")
+				if time.Now().After(shownAt) {
+					result, _ = tx.MarshalJSON()
+				}
+				fakenode.Result(string(result))(w, r)
+			}))
+			expect.Equal(t, fmt.Sprint("the error at a round trip of ", roundTrip), c.SendTransaction(t.Context(), tx), nil)
+		})
+	}
 }
 
 func TestSynchronousSend(t *testing.T) {

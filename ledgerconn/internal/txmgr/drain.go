@@ -128,12 +128,6 @@ func (q *Queue) tryFirst(ctx context.Context, r *round, p *Payment) (outcome, er
 		q.parks++
 		q.retryAt = inspect(q.account, func(s *state, now time.Time) time.Time { return now.Add(s.backoff(q.parks, maxParkPause)) })
 	}
-	q.mu.Lock()
-	q.awaitingBlocks = ""
-	if result == waits {
-		q.awaitingBlocks = p.Key
-	}
-	q.mu.Unlock()
 	return result, q.note(ctx, p, reason)
 }
 

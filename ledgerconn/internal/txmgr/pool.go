@@ -27,13 +27,6 @@ func (q *Queue) Stalled() bool {
 	return idle || q.Problem() != nil
 }
 
-// Tried reports that a queued entry has a reason, and that this is more than a wait for the transactions ahead of it.
-func (q *Queue) Tried(p Payment) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return p.Reason != "" && p.Key != q.awaitingBlocks
-}
-
 // HandOver offers some of the queued entries that may still move to choose, and gives each to the account that it names.
 // It returns those accounts. Each call goes on where the last ended, and only one may run at a time.
 func (q *Queue) HandOver(ctx context.Context, choose func(Payment) (common.Address, bool)) ([]common.Address, error) {

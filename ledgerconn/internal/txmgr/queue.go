@@ -67,8 +67,6 @@ type Queue struct {
 	// syncErr and sendErr are the errors of the last rounds, and blockedBy is why the first queued entry waits.
 	syncErr, sendErr error
 	blockedBy        string
-	// awaitingBlocks is the key of the first queued entry, while it only waits for what later blocks will bring.
-	awaitingBlocks string
 	// signing counts the calls of the signer that are under way. None has returned since signingSince.
 	signing      int
 	signingSince time.Time

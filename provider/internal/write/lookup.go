@@ -114,8 +114,12 @@ func (f *Finder) find(ctx context.Context, id string, recipient *node.Node, afte
 				}
 				urgent = false
 				// The last question leaves as late as it can and still be answered.
-				spare := time.Until(deadline) - 2*time.Since(askedAt) - firstPause
-				if spare <= 0 || !background.Sleep(ctx, min(pause, spare)) {
+				left := time.Until(deadline)
+				spare := left - 2*time.Since(askedAt) - firstPause
+				if spare <= 0 && left < pause {
+					return
+				}
+				if !background.Sleep(ctx, min(pause, max(spare, firstPause))) {
 					return
 				}
 			}
