@@ -29,6 +29,7 @@ type chain struct {
 	maxBatch int // a tenth of a second's worth at that pace, or 0
 	guests   *semaphore.Weighted
 	pools    *pools
+	visits   *visits
 	pausing  sync.Mutex // orders the changes of paused
 	paused   atomic.Bool
 	savedID  atomic.Uint64 // the chain id in the file, once that has been read
@@ -37,7 +38,7 @@ type chain struct {
 func newChain(name string, c *ledgerconn.Chain, s store.Store, sendsPerSecond float64) *chain {
 	made := &chain{
 		name: name, provider: c.Provider, manager: txmgr.Of(c), store: s,
-		pace: rate.NewLimiter(rate.Inf, 1), guests: semaphore.NewWeighted(maxGuests), pools: newPools(),
+		pace: rate.NewLimiter(rate.Inf, 1), guests: semaphore.NewWeighted(maxGuests), pools: newPools(), visits: newVisits(),
 	}
 	if sendsPerSecond > 0 {
 		made.maxBatch = int(min(max(sendsPerSecond/10, 1), txmgr.MaxInFlight))

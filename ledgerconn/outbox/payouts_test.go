@@ -173,33 +173,45 @@ func (r *rig) deployToken() ledgerconn.Contract {
 	return token.At(deployed.ContractAddress)
 }
 
-func TestAPoolRejectsNothingThatABusyAccountHasYetToTry(t *testing.T) {
-	// The first gives the entry no reason at the busy account, and the second gives it one.
-	for _, hangs := range []bool{true, false} {
-		t.Run(fmt.Sprint("its send hangs: ", hangs), func(t *testing.T) {
-			r := newRig(t, withPool(testAccount(1), testAccount(0), testAccount(2)))
-			r.nodes.MineEvery(50 * time.Millisecond)
+func TestAPoolRejectsNothingThatAnAccountHasYetToTry(t *testing.T) {
+	for _, trouble := range []string{"a send hangs", "a send is in doubt", "it is paused", "its signer fails"} {
+		t.Run(trouble, func(t *testing.T) {
+			troubled, recovers := context.WithCancel(t.Context())
+			defer recovers()
+			holder := ledgerconn.Account{Address: payer.Address, Signer: func(from common.Address, tx *types.Transaction) (*types.Transaction, error) {
+				if trouble == "its signer fails" && troubled.Err() == nil {
+					return nil, errors.New("the key is disabled")
+				}
+				return payer.Sign(from, tx)
+			}}
+			r := newRig(t, withPool(testAccount(1), holder, testAccount(2)))
+			r.nodes.MineEvery(200 * time.Millisecond)
 			transfer, err := outbox.Call(r.deployToken(), "transfer", recipient(0), 1)
 			expect.OK(t, err)
 			transfer.Pool = "payers"
 
-			busy, free := context.WithCancel(t.Context())
-			if hangs {
-				r.submit(2, payment(2)) // so that the payer's account is reading new blocks
+			switch trouble {
+			case "a send hangs":
+				r.submit(2, payment(2)) // so that the account is reading new blocks
 				r.reaches(2, outbox.Mined)
 				r.setAll(providertest.RefuseSends(func(*types.Transaction) string {
-					<-busy.Done()
+					<-troubled.Done()
 					return ""
 				}))
-			} else {
+				r.submit(1, payment(1))
+				r.reaches(1, outbox.InDoubt)
+			case "a send is in doubt":
 				r.setAll(onSends(http.StatusBadGateway, ""))
+				r.submit(1, payment(1))
+				r.reaches(1, outbox.InDoubt)
+			case "it is paused":
+				expect.OK(t, r.Pause("dev", payer.Address))
 			}
-			r.submit(1, payment(1))
-			r.reaches(1, outbox.InDoubt)
 			r.submit(0, transfer)
 			time.Sleep(7 * time.Second) // in which the other two would judge it
 			r.setAll()
-			free()
+			recovers()
+			expect.OK(t, r.Resume("dev", payer.Address))
 			e := r.until(0, func(e outbox.Entry) bool { return e.State.Ended() })
 			expect.Equal(t, "how it ended", fmt.Sprint(e.State, e.Reason), "mined")
 		})

@@ -2,13 +2,11 @@ package outbox
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/lru"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/store"
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/txmgr"
@@ -24,43 +22,10 @@ type pools struct {
 	turns     map[string]int // the choices made for each pool
 	stalled   map[common.Address]bool
 	stalledAt map[common.Address]time.Time // when each was last seen to be
-	// visits holds, for each entry that was the first of a stalled account, its last visit to each account.
-	visits lru.BasicLRU[string, map[common.Address]visit]
 }
-
-// visit is a time at which an entry could not be sent by an account.
-type visit struct {
-	at time.Time
-	// tried is false if it only waited for the account's earlier transactions.
-	tried bool
-}
-
-// maxVisitors bounds the entries whose moves are remembered.
-const maxVisitors = 4096
 
 func newPools() *pools {
-	return &pools{turns: map[string]int{}, stalledAt: map[common.Address]time.Time{}, visits: lru.NewBasicLRU[string, map[common.Address]visit](maxVisitors)}
-}
-
-func (p *pools) recordVisit(key string, account common.Address, tried bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	visits, known := p.visits.Get(key)
-	if !known {
-		visits = map[common.Address]visit{}
-		p.visits.Add(key, visits)
-	}
-	visits[account] = visit{at: time.Now(), tried: tried}
-}
-
-// recentVisits returns an entry's visits that are newer than memory.
-func (p *pools) recentVisits(key string, memory time.Duration) map[common.Address]visit {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	visits, _ := p.visits.Get(key)
-	recent := maps.Clone(visits)
-	maps.DeleteFunc(recent, func(_ common.Address, v visit) bool { return time.Since(v.at) >= memory })
-	return recent
+	return &pools{turns: map[string]int{}, stalledAt: map[common.Address]time.Time{}}
 }
 
 func (p *pools) setStalled(stalled map[common.Address]bool) {
@@ -131,15 +96,16 @@ func (s *sender) chooseAnother(p txmgr.Payment) (common.Address, bool) {
 		return common.Address{}, false
 	}
 	// An entry with a reason may itself be what stalls each account. It visits each once, and then rests, so that it can be judged.
-	failedHere := s.queue.Tried(p)
-	if p.Reason != "" {
-		pools.recordVisit(p.Key, s.id.From, failedHere)
+	var failedAt map[common.Address]bool
+	if p.Reason == "" {
+		failedAt = s.chain.visits.of(p.Key)
+	} else {
+		failedAt = s.recordVisit(p.Key, p.WouldFail())
 	}
-	visits := s.recentVisits(p)
 	candidates := slices.DeleteFunc(slices.Clone(members), func(member common.Address) bool {
-		last, visited := visits[member]
+		failed, visited := failedAt[member]
 		// It is better to wait at an account that has yet to try it than at one where it fails.
-		return last.tried || visited && !failedHere
+		return failed || visited && !p.WouldFail()
 	})
 	if len(candidates) == 0 {
 		return common.Address{}, false
@@ -161,18 +127,18 @@ func (s *sender) sendsForAll(members []common.Address) bool {
 	return !slices.ContainsFunc(members, elsewhere)
 }
 
-func (s *sender) recentVisits(p txmgr.Payment) map[common.Address]visit {
-	members := s.box.cfg.Pools[p.Pool]
-	// Time to go round the pool, and then well over what the last account needs to judge the entry.
-	memory := time.Duration(len(members))*time.Second + max(time.Minute, 20*s.chain.provider.Status().BlockTime)
-	return s.chain.pools.recentVisits(p.Key, memory)
+// recordVisit notes that this account cannot send an entry, and returns the entry's visits.
+func (s *sender) recordVisit(key string, failed bool) map[common.Address]bool {
+	// Well over what an account needs to judge the entry.
+	memory := max(time.Minute, 20*s.chain.provider.Status().BlockTime)
+	s.chain.visits.record(key, s.id.From, failed, memory)
+	return s.chain.visits.of(key)
 }
 
 // triedByAll is asked about an entry that has just failed at this account.
 func (s *sender) triedByAll(p txmgr.Payment) bool {
-	s.chain.pools.recordVisit(p.Key, s.id.From, true)
-	visits := s.recentVisits(p)
-	return !slices.ContainsFunc(s.box.cfg.Pools[p.Pool], func(member common.Address) bool { return !visits[member].tried })
+	failedAt := s.recordVisit(p.Key, true)
+	return !slices.ContainsFunc(s.box.cfg.Pools[p.Pool], func(member common.Address) bool { return !failedAt[member] })
 }
 
 // siblings returns the queues of the other accounts in a pool.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/rpcrotor/rpcrotor/ledgerconn/internal/fees"
@@ -19,7 +20,9 @@ const (
 	revisitAfter = 30 * time.Second
 	revisitEach  = time.Second
 
-	runNote = "several entries in a row would fail, so they wait until they would not, or you cancel them: "
+	// failsNote begins the reason of an entry that fails by itself, and has yet to be rejected.
+	failsNote = "it would fail, and "
+	runNote   = "several entries in a row would fail, so they wait until they would not, or you cancel them: "
 )
 
 // failingEntry is what is known of the first queued entry, while it cannot be sent.
@@ -89,10 +92,10 @@ func (q *Queue) judge(ctx context.Context, r *round, p *Payment, failure error) 
 	}
 	q.parks = min(q.parks, 3) // the tries must come often enough to end it in time
 	if now.Sub(f.since) < patience {
-		return parked, "it would fail, and is tried again before it is rejected: " + verdict.Words, nil
+		return parked, failsNote + "is tried again before it is rejected: " + verdict.Words, nil
 	}
 	if p.movable() && q.cfg.TriedByAll != nil && !q.cfg.TriedByAll(*p) {
-		return parked, "it would fail, and waits for another account of its pool to try it: " + verdict.Words, nil
+		return parked, failsNote + "waits for another account of its pool to try it: " + verdict.Words, nil
 	}
 	if !verdict.Certain {
 		if _, err := a.backend.Estimate(ctx, a.address, a.emptyContent()); err != nil {
@@ -113,6 +116,11 @@ func (q *Queue) judge(ctx context.Context, r *round, p *Payment, failure error) 
 	a.state.failedInARow++
 	a.mu.Unlock()
 	return dequeued, "", q.end(ctx, p, Rejected, verdict.Words)
+}
+
+// WouldFail reports that a queued entry's estimate fails at its account, with no earlier transaction to wait for.
+func (p *Payment) WouldFail() bool {
+	return strings.HasPrefix(p.Reason, failsNote) || strings.HasPrefix(p.Reason, runNote)
 }
 
 // failureIsShared reports that an entry is part of a run of failures, as when a token is paused.
