@@ -186,7 +186,7 @@ func TestAnEagerReaderCatchesUpAfterAnOutage(t *testing.T) {
 		case <-logs:
 		case err := <-sub.Err():
 			t.Fatalf("after %d of 33 logs: %v", i, err)
-		case <-time.After(40 * time.Second):
+		case <-time.After(3 * time.Minute): // the race detector makes 40 MB slow
 			t.Fatal("nothing after", i)
 		}
 	}
