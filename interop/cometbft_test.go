@@ -18,6 +18,7 @@ import (
 	"github.com/cometbft/cometbft/version"
 
 	"github.com/rpcrotor/rpcrotor/internal/expect"
+	"github.com/rpcrotor/rpcrotor/internal/freeport"
 	"github.com/rpcrotor/rpcrotor/provider"
 	"github.com/rpcrotor/rpcrotor/provider/providertest"
 	"github.com/rpcrotor/rpcrotor/rotation"
@@ -49,6 +50,13 @@ func newFront(t *testing.T, backend http.Handler, sendMark string) *front {
 }
 
 func TestCometBFTsClientOnARealNode(t *testing.T) {
+	config := rpctest.GetConfig(true)
+	for _, address := range []*string{&config.P2P.ListenAddress, &config.RPC.ListenAddress, &config.RPC.GRPCListenAddress} {
+		port, err := freeport.Reserve()
+		expect.OK(t, err)
+		defer port.Release()
+		*address = "tcp://" + port.Address()
+	}
 	node := rpctest.StartTendermint(kvstore.NewInMemoryApplication(), rpctest.SuppressStdout)
 	defer rpctest.StopTendermint(node)
 	address, err := url.Parse(strings.Replace(node.Config().RPC.ListenAddress, "tcp:", "http:", 1))
